@@ -1,0 +1,3 @@
+from hropedb.cli import main
+
+main()

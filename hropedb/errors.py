@@ -1,0 +1,105 @@
+"""The one exception tree, for embedded and remote use alike.
+
+HropeError
+├── NotFoundError          not_found
+├── AlreadyExistsError     already_exists
+├── ConflictError          conflict
+│   └── MergeConflictError merge_conflict
+├── InvalidInputError      invalid_input
+├── LimitError             limit_exceeded
+├── CorruptionError        corruption
+├── AccessError            access_denied
+└── UnavailableError       unavailable
+"""
+
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple
+
+
+class HropeError(Exception):
+    """Base of every error that hropedb raises. `code` is stable and names the class over HTTP."""
+
+    code: ClassVar[str] = "error"
+
+
+class NotFoundError(HropeError, LookupError):
+    """No such document, branch, tag or snapshot."""
+
+    code = "not_found"
+
+
+class AlreadyExistsError(HropeError):
+    """The document, branch or tag to be made is there already."""
+
+    code = "already_exists"
+
+
+class ConflictError(HropeError):
+    """The store is not in the state that the write expected. Nothing changed."""
+
+    code = "conflict"
+
+
+class Conflict(NamedTuple):
+    """A region that both sides of a merge changed. `line` is where it starts in ours, from 0."""
+
+    line: int
+    base: str | bytes
+    ours: str | bytes
+    theirs: str | bytes
+
+
+class MergeConflictError(ConflictError):
+    """Both sides changed the same lines. Nothing changed.
+
+    `regions` is the whole merged content in order: clean stretches as they are, and a `Conflict`
+    for each of the others. `ours` and `theirs` are the ids of the two snapshots.
+    """
+
+    code = "merge_conflict"
+
+    def __init__(
+        self,
+        message: str,
+        regions: Sequence[str | bytes | Conflict] = (),
+        ours: str = "",
+        theirs: str = "",
+    ) -> None:
+        super().__init__(message)
+        self.regions = list(regions)
+        self.ours = ours
+        self.theirs = theirs
+
+    @property
+    def conflicts(self) -> list[Conflict]:
+        return [region for region in self.regions if isinstance(region, Conflict)]
+
+
+class InvalidInputError(HropeError, ValueError):
+    """An argument, name, offset or file is malformed. Nothing changed."""
+
+    code = "invalid_input"
+
+
+class LimitError(HropeError):
+    """One of the documented limits was passed. The message gives its name and value."""
+
+    code = "limit_exceeded"
+
+
+class CorruptionError(HropeError):
+    """Stored data is missing or fails its check. It is never served as content."""
+
+    code = "corruption"
+
+
+class AccessError(HropeError):
+    """The caller lacks the right to do this."""
+
+    code = "access_denied"
+
+
+class UnavailableError(HropeError):
+    """A disk, server, database or engine can't do the work now. A retry may succeed."""
+
+    code = "unavailable"

@@ -1,0 +1,30 @@
+"""Every limit, named once. docs/limits.md lists them."""
+
+from typing import NamedTuple
+
+from hropedb.errors import LimitError
+
+
+class Limit(NamedTuple):
+    name: str
+    most: int
+
+    def check(self, value: int) -> None:
+        if value > self.most:
+            raise self.error(value)
+
+    def error(self, value: int | None = None) -> LimitError:
+        got = "" if value is None else f", and this is {value:,}"
+        return LimitError(f"the limit {self.name} is {self.most:,}{got}")
+
+
+NAME_BYTES = Limit("name_bytes", 1024)
+DOCUMENT_BYTES = Limit("document_bytes", 64 << 30)
+BODY_BYTES = Limit("body_bytes", 64 << 20)
+NESTING_DEPTH = Limit("nesting_depth", 64)
+META_BYTES = Limit("meta_bytes", 64 << 10)
+MESSAGE_BYTES = Limit("message_bytes", 64 << 10)
+EDITS_PER_CALL = Limit("edits_per_call", 1_000_000)
+CHUNKS_PER_REQUEST = Limit("chunks_per_request", 1024)
+REQUESTS_PER_PLAN = Limit("requests_per_plan", 2_000_000)
+REQUESTS_PER_HTTP_PLAN = Limit("requests_per_http_plan", 100_000)
