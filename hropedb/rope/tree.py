@@ -1,0 +1,318 @@
+"""Trees, in memory or in a store, and the builder that makes them."""
+
+from array import array
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from hropedb.errors import InvalidInputError
+from hropedb.rope._native import ffi, lib
+from hropedb.rope.calls import FINGERPRINT_SIZE, check, counted, failure, own, split_fingerprints
+from hropedb.rope.content import (
+    KINDS,
+    Edits,
+    Flat,
+    Kind,
+    check_cast,
+    encode,
+    kind_of,
+    mixed_kinds,
+    to_bytes,
+    utf8,
+)
+
+if TYPE_CHECKING:
+    from hropedb.rope.packing import Batch
+
+_ITEM, _BYTE, _LINE = lib.HROPE_ITEM, lib.HROPE_BYTE, lib.HROPE_LINE
+_UNITS: dict[Kind, dict[str | None, int]] = {
+    "text": {None: _ITEM, "char": _ITEM, "byte": _BYTE, "utf16": lib.HROPE_UTF16, "line": _LINE},
+    "bytes": {None: _ITEM, "byte": _ITEM, "line": _LINE},
+    "tokens": {None: _ITEM, "token": _ITEM, "byte": _BYTE},
+}
+_ITEM_NAMES: dict[Kind, str] = {"text": "character", "bytes": "byte", "tokens": "token"}
+
+
+class Source:
+    """Where stored trees get their nodes. It serves one thread, for as long as `fetch` works."""
+
+    __slots__ = ("_kept", "pointer")
+
+    def __init__(self, cache: Any, fetch: Callable[[bytes, Any], None]) -> None:
+        host = ffi.new_handle(fetch)
+        self._kept = (cache, host)
+        self.pointer = ffi.new("hrope_source *", (cache, lib.fetch_nodes, host))
+
+    def load(self, fingerprint: bytes) -> "Tree":
+        return Tree(lib.hrope_load(self.pointer, fingerprint), self)
+
+    def load_many(self, fingerprints: list[bytes]) -> list["Tree"]:
+        nodes = ffi.new("hrope *[]", len(fingerprints))
+        check(lib.hrope_load_many(self.pointer, b"".join(fingerprints), len(nodes), nodes))
+        return [Tree(node, self) for node in nodes]
+
+
+class _Memory(Source):
+    """The source of trees that are wholly in memory."""
+
+    def __init__(self) -> None:
+        self.pointer = ffi.NULL
+
+
+MEMORY: Source = _Memory()
+
+
+class Child(NamedTuple):
+    fingerprint: bytes
+    size_bytes: int
+
+
+class Tree:
+    """An immutable node, and the content under it. A `unit` of None counts items."""
+
+    __slots__ = ("kind", "node", "source")
+
+    def __init__(self, node: Any, source: Source = MEMORY) -> None:
+        self.node = own(node, lib.hrope_release)
+        self.source = source
+        self.kind: Kind = KINDS[node.kind]
+
+    @staticmethod
+    def build(kind: Kind, data: bytes) -> "Tree":
+        node = lib.hrope_build(KINDS.index(kind), data, len(data))
+        if not node:
+            raise _write_failure(kind)
+        return Tree(node)
+
+    @property
+    def fingerprint(self) -> bytes:
+        return ffi.buffer(self.node.fingerprint)[:]  # type: ignore[no-any-return]
+
+    @property
+    def length(self) -> int:
+        return int(self.node.counts.items)
+
+    @property
+    def size_bytes(self) -> int:
+        return int(self.node.counts.bytes)
+
+    @property
+    def level(self) -> int:
+        return int(self.node.level)
+
+    def children(self) -> list[Child]:
+        fingerprints, counts = self._entries()
+        return list(map(Child, split_fingerprints(fingerprints), [c.bytes for c in counts]))
+
+    def child_fingerprints(self) -> bytes:
+        return self._entries()[0]
+
+    def _entries(self) -> tuple[bytes, Any]:
+        fingerprints = ffi.new("uint8_t[]", self.node.width * FINGERPRINT_SIZE)
+        counts = ffi.new("hrope_counts[]", self.node.width)
+        lib.hrope_children(self.node, fingerprints, counts)
+        return ffi.buffer(fingerprints)[:], counts
+
+    def child(self, index: int) -> "Tree":
+        return Tree(lib.hrope_child(self.source.pointer, self.node, index), self.source)
+
+    def _unit(self, unit: str | None) -> int:
+        try:
+            return _UNITS[self.kind][unit]
+        except (KeyError, TypeError):
+            names = ", ".join(filter(None, _UNITS[self.kind]))
+            raise InvalidInputError(f"{self.kind} has no unit {unit!r}: use {names}") from None
+
+    def _failure(self, unit: str | None) -> BaseException:
+        error = lib.hrope_last_error()
+        if error.status == lib.HROPE_OUT_OF_RANGE:
+            noun = "UTF-16 unit" if unit == "utf16" else unit or _ITEM_NAMES[self.kind]
+            return InvalidInputError(
+                f"offset {error.detail} is out of range: the {noun} count is {self.measure(unit)}"
+            )
+        if error.status == lib.HROPE_INSIDE_ITEM:
+            return InvalidInputError(
+                f"{unit} offset {error.detail} is inside a {_ITEM_NAMES[self.kind]}"
+            )
+        return _write_failure(self.kind)
+
+    def measure(self, unit: str | None = None) -> int:
+        return counted(lib.hrope_length(self.source.pointer, self.node, self._unit(unit)))
+
+    def seek(self, offset: int, unit: str | None = None) -> int:
+        """The byte at which `offset` units have passed."""
+        at: int = lib.hrope_seek(self.source.pointer, self.node, offset, self._unit(unit))
+        if at < 0:
+            raise self._failure(unit)
+        return at
+
+    def rank(self, offset_bytes: int, unit: str | None = None) -> int:
+        """How many whole units end at or before that byte."""
+        return counted(
+            lib.hrope_rank(self.source.pointer, self.node, offset_bytes, self._unit(unit))
+        )
+
+    def byte_range(self, start: int, stop: int | None, unit: str | None) -> tuple[int, int]:
+        """The bytes that [start, stop) covers. The unit "raw" is bytes that may split an item."""
+        if stop is not None and start > stop:
+            raise InvalidInputError(f"start {start} is after stop {stop}")
+        if unit != "raw":
+            return self.seek(start, unit), self.size_bytes if stop is None else self.seek(
+                stop, unit
+            )
+        if (farthest := max(start, stop or 0)) > self.size_bytes:
+            raise InvalidInputError(
+                f"offset {farthest} is out of range: the byte count is {self.size_bytes}"
+            )
+        return start, self.size_bytes if stop is None else stop
+
+    def read(self, start_bytes: int, stop_bytes: int) -> bytes:
+        out = _uninitialised("uint8_t[]", stop_bytes - start_bytes)
+        check(lib.hrope_read(self.source.pointer, self.node, start_bytes, stop_bytes, out))
+        return ffi.buffer(out)[:]  # type: ignore[no-any-return]
+
+    def lcp(self, other: "Tree", unit: str | None = None) -> int:
+        return self._lcp(other, self._unit(unit), ffi.NULL)
+
+    def compare(self, other: "Tree") -> int:
+        """-1, 0 or 1, as this sorts before, with or after `other`."""
+        order = ffi.new("int *")
+        self._lcp(other, _BYTE, order)
+        return int(order[0])
+
+    def _lcp(self, other: "Tree", unit: int, order: Any) -> int:
+        if other.kind != self.kind:
+            raise mixed_kinds(self.kind, other.kind)
+        source = self.source.pointer or other.source.pointer
+        return counted(lib.hrope_lcp(source, self.node, other.node, unit, order))
+
+    def slice(self, start_bytes: int, stop_bytes: int) -> "Tree":
+        return Builder(self.kind).feed(self, start_bytes, stop_bytes, last=True).finish()
+
+    def repeat(self, times: int) -> "Tree":
+        return Tree(lib.hrope_repeat(self.source.pointer, self.node, times), self.source)
+
+    def concatenate(self, other: "Flat | Tree") -> "Tree":
+        return self.splice(self.length, 0, other)
+
+    def splice(
+        self, offset: int, delete: int, insert: "Flat | Tree", unit: str | None = None
+    ) -> "Tree":
+        if isinstance(insert, Tree):
+            start, stop = self.byte_range(offset, offset + delete, unit)
+            builder = Builder(self.kind).feed(self, 0, start)
+            builder.feed(insert, last=stop == self.size_bytes)
+            return builder.feed(self, stop, last=True).finish()
+        data = encode(insert, self.kind)
+        node = lib.hrope_splice(
+            self.source.pointer, self.node, offset, delete, self._unit(unit), data, len(data)
+        )
+        if not node:
+            raise self._failure(unit)
+        return Tree(node, self.source)
+
+    def edit(self, edits: Edits, unit: str | None = None) -> "Tree":
+        """Applies each edit to the result of the one before. Inserts are flat content or trees."""
+        count = len(edits.inserts)
+        if self._unit(unit) != _ITEM or count == 1:
+            tree = self
+            for offset, delete, insert in zip(*edits, strict=True):
+                tree = tree.splice(offset, delete, insert, unit)
+            return tree
+        added, lengths = self._join(edits)
+        source = added.source if self.source is MEMORY else self.source
+        columns = [ffi.from_buffer("int64_t[]", c) for c in (edits.offsets, edits.deletes, lengths)]
+        node = lib.hrope_edit(source.pointer, self.node, added.node, *columns, count)
+        if not node and (error := lib.hrope_last_error()).status == lib.HROPE_OUT_OF_RANGE:
+            index = error.detail
+            length = self.length + sum(lengths[:index]) - sum(edits.deletes[:index])
+            raise InvalidInputError(
+                f"edit {index}: offset {edits.offsets[index] + edits.deletes[index]} is out of "
+                f"range: the {_ITEM_NAMES[self.kind]} count is {length}"
+            )
+        return Tree(node, source)
+
+    def _join(self, edits: Edits) -> "tuple[Tree, array[int]]":
+        """All the inserts as one tree, and the length of each."""
+        if self.kind == "text" and set(map(type, edits.inserts)) == {str}:
+            joined = utf8("".join(edits.inserts), "the inserted text")
+            return Tree.build("text", joined), array("q", list(map(len, edits.inserts)))
+        builder, lengths = Builder(self.kind), array("q")
+        for insert in edits.inserts:
+            if isinstance(insert, Tree):
+                builder.feed(insert)
+                lengths.append(insert.length)
+            else:
+                builder.write(data := encode(insert, self.kind))
+                lengths.append(len(data.decode() if self.kind == "text" else insert))
+        return builder.finish(), lengths
+
+
+class Builder:
+    """Makes the canonical tree of all that it is given, in order. It is spent after an error."""
+
+    __slots__ = ("_builder", "_source", "_written_bytes", "kind")
+
+    def __init__(self, kind: Kind) -> None:
+        self.kind = kind
+        self._builder = own(lib.hrope_builder_new(KINDS.index(kind)), lib.hrope_builder_free)
+        self._source = MEMORY
+        self._written_bytes = 0
+
+    def write(self, data: bytes | memoryview) -> "Builder":
+        """`data` must hold whole characters or tokens."""
+        if not lib.hrope_builder_write(
+            self._builder, ffi.from_buffer("uint8_t[]", data), len(data)
+        ):
+            raise _write_failure(self.kind, self._written_bytes)
+        self._written_bytes += len(data)
+        return self
+
+    def feed(
+        self, tree: Tree, start_bytes: int = 0, stop_bytes: int | None = None, last: bool = False
+    ) -> "Builder":
+        """The range must start and stop between items. `last` promises that nothing follows."""
+        if tree.kind != self.kind:
+            raise mixed_kinds(tree.kind, self.kind)
+        if tree.source is not MEMORY:
+            self._source = tree.source
+        stop = tree.size_bytes if stop_bytes is None else stop_bytes
+        source = tree.source.pointer
+        check(lib.hrope_builder_feed(self._builder, source, tree.node, start_bytes, stop, last))
+        return self
+
+    def drain(self, batch: "Batch") -> list[bytes]:
+        """Moves the finished nodes to `batch`. Returns the roots of all that were ever moved."""
+        check(lib.hrope_builder_drain(self._builder, batch.pointer))
+        count = lib.hrope_builder_frontier(self._builder, ffi.NULL)
+        roots = ffi.new("uint8_t[]", count * FINGERPRINT_SIZE)
+        lib.hrope_builder_frontier(self._builder, roots)
+        return split_fingerprints(ffi.buffer(roots)[:])
+
+    def finish(self) -> Tree:
+        return Tree(lib.hrope_builder_finish(self._builder, self._source.pointer), self._source)
+
+
+def kind_of_content(content: "Flat | Tree") -> Kind:
+    return content.kind if isinstance(content, Tree) else kind_of(content)
+
+
+def as_tree(content: "Flat | Tree", kind: Kind) -> Tree:
+    if not isinstance(content, Tree):
+        if content:
+            check_cast(kind_of(content), kind)
+        return Tree.build(kind, to_bytes(content))
+    if content.kind != kind:
+        raise mixed_kinds(content.kind, kind)
+    return content
+
+
+_uninitialised = ffi.new_allocator(should_clear_after_alloc=False)
+
+
+def _write_failure(kind: Kind, written_bytes: int = 0) -> BaseException:
+    error = lib.hrope_last_error()
+    if error.status != lib.HROPE_BAD_CONTENT:
+        return failure()
+    if kind == "tokens":
+        return InvalidInputError("tokens take 4 bytes each, and the content ends inside one")
+    return InvalidInputError(f"invalid UTF-8 at byte {written_bytes + error.detail}")

@@ -1,0 +1,244 @@
+/* The stored form of nodes. A child in the same pack is written as its slot number, and its
+ * fingerprint comes back by hashing it. The decoder trusts no length, count or slot. */
+#include "measure.h"
+#include "node.h"
+
+enum { PACK_MAX_NODES = 65535, KIND_SHIFT = 6, LEVEL_MASK = 63 };
+
+typedef struct {
+    const uint8_t *payload;
+    uint32_t size;
+    uint8_t kind, level;
+} slot;
+
+struct hrope_pack {
+    size_t count;
+    slot slots[];
+};
+
+size_t node_packed_bound(const node *n) {
+    return 1 + VARINT_CAPACITY +
+           (n->head.level ? n->head.width * (1u + ENTRY_CAPACITY) : n->head.counts.bytes);
+}
+
+size_t hrope_pack_plan(const hrope_batch *batch, size_t start, size_t target_bytes, size_t *stop) {
+    size_t size = VARINT_CAPACITY, last = least(hrope_batch_count(batch), start + PACK_MAX_NODES);
+    for (*stop = start; *stop < last && (*stop == start || size < target_bytes);)
+        size += node_packed_bound(batch_node(batch, (*stop)++));
+    return size;
+}
+
+static uint8_t *encode_children(const hrope_batch *batch, size_t start, size_t index,
+                                uint8_t *out) {
+    const node *n = batch_node(batch, index);
+    for (size_t i = 0; i < n->head.width; i++) {
+        size_t child = batch_find(batch, n->entries[i].fingerprint);
+        if (child >= start && child < index)
+            out = put_varint(out, child - start + 1);
+        else
+            out = entry_encode(put_varint(out, 0), &n->entries[i]);
+    }
+    return out;
+}
+
+size_t hrope_pack_encode(const hrope_batch *batch, size_t start, size_t stop, uint8_t *out) {
+    uint8_t children[FAN_MAX * (1 + ENTRY_CAPACITY)], *at = put_varint(out, stop - start);
+    for (size_t index = start; index < stop; index++) {
+        const node *n = batch_node(batch, index);
+        size_t size = n->head.level
+                          ? (size_t)(encode_children(batch, start, index, children) - children)
+                          : n->head.counts.bytes;
+        *at++ = (uint8_t)(n->head.kind << KIND_SHIFT | n->head.level);
+        at = put_varint(at, size);
+        memcpy(at, n->head.level ? children : leaf_bytes(n), size);
+        at += size;
+    }
+    return (size_t)(at - out);
+}
+
+typedef struct {
+    const uint8_t *at, *end;
+} reader;
+
+static bool take(reader *r, size_t size, const uint8_t **bytes) {
+    if (size > (size_t)(r->end - r->at))
+        return hrope_fail(HROPE_CORRUPT, 0);
+    *bytes = r->at;
+    r->at += size;
+    return true;
+}
+
+static bool take_varint(reader *r, uint64_t most, uint64_t *value) {
+    const uint8_t *byte;
+    *value = 0;
+    for (unsigned i = 0; i < VARINT_CAPACITY && take(r, 1, &byte); i++) {
+        *value |= (uint64_t)(*byte & 127) << 7 * i;
+        if (*byte < 128)
+            return *value <= most || hrope_fail(HROPE_CORRUPT, 0);
+    }
+    return hrope_fail(HROPE_CORRUPT, 0);
+}
+
+static bool take_slot(reader *r, slot *s) {
+    const uint8_t *tag;
+    uint64_t size;
+    if (!take(r, 1, &tag) || !take_varint(r, UINT32_MAX, &size))
+        return false;
+    *s = (slot){NULL, (uint32_t)size, *tag >> KIND_SHIFT, *tag & LEVEL_MASK};
+    return take(r, size, &s->payload);
+}
+
+/* A slot whose frame is broken ends the pack: those before it are still served. */
+hrope_pack *hrope_pack_open(const uint8_t *body, size_t size) {
+    reader r = {body, body + size};
+    uint64_t count;
+    if (!take_varint(&r, PACK_MAX_NODES, &count))
+        return NULL;
+    hrope_pack *pack = hrope_allocate(sizeof *pack + count * sizeof(slot));
+    if (!pack)
+        return NULL;
+    pack->count = count;
+    size_t framed = 0;
+    while (framed < count && take_slot(&r, &pack->slots[framed]))
+        framed++;
+    while (framed < count)
+        pack->slots[framed++] = (slot){.level = LEVELS};
+    return pack;
+}
+
+void hrope_pack_free(hrope_pack *pack) {
+    free(pack);
+}
+
+/* One pass of decoding, which makes each node once however many parents it has. */
+typedef struct {
+    const hrope_pack *pack;
+    hrope_cache *cache;
+    node **decoded;
+    bool *damaged;
+} decoder;
+
+static node *decode(decoder *d, size_t index);
+
+static bool take_entry(decoder *d, reader *r, size_t parent_index, entry *e) {
+    uint64_t reference;
+    if (!take_varint(r, parent_index, &reference))
+        return false;
+    if (reference) {
+        const slot *parent = &d->pack->slots[parent_index], *s = &d->pack->slots[reference - 1];
+        if (s->kind != parent->kind || s->level + 1 != parent->level)
+            return hrope_fail(HROPE_CORRUPT, 0);
+        node *child = decode(d, reference - 1);
+        if (!child)
+            return false;
+        *e = entry_of(child);
+    } else {
+        const uint8_t *fingerprint;
+        hrope_counts *c = &e->counts;
+        if (!take(r, FINGERPRINT_SIZE, &fingerprint) ||
+            !take_varint(r, ROPE_MAX_BYTES, &c->bytes) || !take_varint(r, c->bytes, &c->items) ||
+            !take_varint(r, c->bytes, &c->utf16) || !take_varint(r, c->bytes, &c->newlines))
+            return false;
+        memcpy(e->fingerprint, fingerprint, FINGERPRINT_SIZE);
+    }
+    e->child = NULL;
+    return e->counts.bytes > 0 || hrope_fail(HROPE_CORRUPT, 0);
+}
+
+static node *corrupt(void) {
+    hrope_fail(HROPE_CORRUPT, 0);
+    return NULL;
+}
+
+static node *decode_inner(decoder *d, size_t index) {
+    const slot *s = &d->pack->slots[index];
+    reader r = {s->payload, s->payload + s->size};
+    entry entries[FAN_MAX];
+    size_t count = 0;
+    for (uint64_t size = 0; r.at < r.end; count++) {
+        if (count == FAN_MAX)
+            return corrupt();
+        if (!take_entry(d, &r, index, &entries[count]))
+            return NULL;
+        if ((size += entries[count].counts.bytes) > ROPE_MAX_BYTES)
+            return corrupt();
+    }
+    return count ? node_inner(s->kind, s->level, entries, count) : corrupt();
+}
+
+static node *decode_leaf(const slot *s) {
+    if (s->size > LEAF_CAPACITY || measure_valid(s->kind, s->payload, s->size) < s->size)
+        return corrupt();
+    return node_leaf(s->kind, s->payload, s->size);
+}
+
+/* The decoder owns the result. */
+static node *decode(decoder *d, size_t index) {
+    if (d->decoded[index])
+        return d->decoded[index];
+    const slot *s = &d->pack->slots[index];
+    if (d->damaged[index] || s->kind > HROPE_TOKENS || s->level >= LEVELS)
+        return corrupt();
+    node *n = s->level ? decode_inner(d, index) : decode_leaf(s);
+    d->damaged[index] = !n;
+    if (n) {
+        n->stored = true;
+        if (d->cache)
+            cache_keep(d->cache, n);
+    }
+    return d->decoded[index] = n;
+}
+
+static bool decoder_begin(decoder *d, const hrope_pack *pack, hrope_cache *cache) {
+    *d = (decoder){pack, cache, hrope_zeroed(pack->count, sizeof(node *) + sizeof(bool)), NULL};
+    if (d->decoded)
+        d->damaged = (bool *)(d->decoded + pack->count);
+    return d->decoded;
+}
+
+static int64_t decoder_end(decoder *d, int64_t result) {
+    for (size_t i = 0; i < d->pack->count; i++)
+        if (d->decoded[i])
+            node_release(d->decoded[i]);
+    free(d->decoded);
+    return result;
+}
+
+static bool out_of_memory(void) {
+    return hrope_last_error().status == HROPE_NO_MEMORY;
+}
+
+int64_t hrope_pack_supply(const hrope_pack *pack, hrope_cache *cache, const uint32_t *hints,
+                          size_t count, const uint8_t *fingerprints, hrope **found) {
+    decoder d;
+    if (!decoder_begin(&d, pack, cache))
+        return -1;
+    int64_t supplied = 0;
+    for (size_t k = 0; k < count; k++) {
+        size_t i = hints[2 * k], index = hints[2 * k + 1];
+        if (found[i] || index >= pack->count)
+            continue;
+        node *n = decode(&d, index);
+        if (!n && out_of_memory())
+            return decoder_end(&d, -1);
+        if (n && same_fingerprint(n->head.fingerprint, fingerprints + i * FINGERPRINT_SIZE)) {
+            found[i] = as_rope(node_retain(n));
+            supplied++;
+        }
+    }
+    return decoder_end(&d, supplied);
+}
+
+int64_t hrope_batch_add_pack(hrope_batch *batch, const hrope_pack *pack) {
+    decoder d;
+    if (!decoder_begin(&d, pack, NULL))
+        return -1;
+    int64_t damaged = 0;
+    for (size_t index = 0; index < pack->count; index++) {
+        node *n = decode(&d, index);
+        if (n ? !batch_add(batch, n) : out_of_memory())
+            return decoder_end(&d, -1);
+        damaged += !n;
+    }
+    return decoder_end(&d, damaged);
+}
