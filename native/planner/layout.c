@@ -1,0 +1,111 @@
+/* Runs a method. Those that build a hierarchy do so one independent part at a time. */
+#include "methods.h"
+
+/* Steps for a whole problem: a fixed sum, and some for each request. A step takes 1 to 3 ns. */
+static const uint64_t GREEDY_STEPS = 600000000, GREEDY_STEPS_A_REQUEST = 8000;
+static const uint64_t ANNEAL_STEPS = 600000000, ANNEAL_STEPS_A_REQUEST = 20000;
+enum { ANNEAL_SWEEPS = 1000, AUTO_EXACT_LIMIT = 16 };
+
+static bool affords_exact(const problem *part, uint64_t budget) {
+    uint64_t steps = 1;
+    for (uint32_t r = 0; r < part->request_count && r < AUTO_EXACT_LIMIT; r++)
+        steps *= 3;
+    return part->request_count <= AUTO_EXACT_LIMIT && steps <= budget;
+}
+
+static void lay_out_part(work *w, const reduction *reduced, const problem *part, const hplan_options *options, uint32_t *orders) {
+    hplan_method method = options->method;
+    annealing settings = {.budget = share(reduced, part, ANNEAL_STEPS, ANNEAL_STEPS_A_REQUEST),
+                          .sweeps = ANNEAL_SWEEPS,
+                          .seed = options->seed};
+    if (method == HPLAN_AUTO) {
+        settings.budget = share(reduced, part, ANNEAL_STEPS, ANNEAL_STEPS_A_REQUEST / 4);
+        method = affords_exact(part, settings.budget) ? HPLAN_EXACT : HPLAN_ANNEAL;
+    }
+    merge *merges = NEW(w, merge, part->request_count);
+    uint64_t greedy_budget = share(reduced, part, GREEDY_STEPS, GREEDY_STEPS_A_REQUEST);
+    uint32_t merge_count = method == HPLAN_EXACT      ? merge_exactly(w, part, merges)
+                           : method == HPLAN_INTERVAL ? merge_along_line(w, part, merges)
+                                                      : merge_greedily(w, part, greedy_budget, merges);
+    forest f = forest_new(w, part, merges, merge_count);
+    forest_emit(&f, orders);
+    if (method == HPLAN_ANNEAL && part->request_count > 2) {
+        uint64_t greedy_saving = forest_saving(&f);
+        anneal(&f, &settings);
+        if (forest_saving(&f) > greedy_saving)
+            forest_emit(&f, orders);
+    }
+}
+
+/* Each order is the chunks that all requests want, then the part's order, then the request's own. */
+static void assemble(const problem *p, const reduction *reduced, const uint32_t *part_orders,
+                     uint32_t *orders) {
+    problem parts = laid_out(&reduced->all, part_orders);
+    uint32_t universal = 0;
+    for (uint32_t i = 0; i < p->starts[1]; i++)
+        if (reduced->wanted_by[p->chunks[i]] == p->request_count)
+            orders[universal++] = p->chunks[i];
+    for (uint32_t r = 0; r < p->request_count; r++) {
+        uint32_t *order = memmove(orders + p->starts[r], orders, universal * sizeof *orders);
+        uint32_t *next = order + universal;
+        if (reduced->row_of[r] != NONE) {
+            span contested = row(&parts, reduced->row_of[r]);
+            memcpy(next, contested.at, contested.size * sizeof *orders);
+            next += contested.size;
+        }
+        for (uint32_t i = p->starts[r]; i < p->starts[r + 1]; i++)
+            if (reduced->wanted_by[p->chunks[i]] == 1)
+                *next++ = p->chunks[i];
+    }
+}
+
+static void lay_out_by_parts(work *w, const problem *p, const hplan_options *options,
+                             uint32_t *orders) {
+    work_mark whole = w->top;
+    reduction reduced = reduce(w, p);
+    for (uint32_t i = 0; i < reduced.part_count; i++)
+        if (options->method == HPLAN_EXACT && reduced.parts[i].request_count > options->exact_limit)
+            work_fail(w, HPLAN_TOO_LARGE);
+    uint32_t *part_orders = NEW(w, uint32_t, entry_count(&reduced.all)), *next = part_orders;
+    for (uint32_t i = 0; i < reduced.part_count; i++) {
+        work_mark mark = w->top;
+        lay_out_part(w, &reduced, &reduced.parts[i], options, next);
+        for (uint32_t left = entry_count(&reduced.parts[i]); left > 0; left--, next++)
+            *next = reduced.original[i][*next];
+        work_release(w, mark);
+    }
+    assemble(p, &reduced, part_orders, orders);
+    work_release(w, whole);
+    arrange_runs(w, p, orders, arrange_as_given, NULL);
+}
+
+static uint64_t trie_saving(work *w, const problem *layout) {
+    const uint32_t *sorted = sorted_rows(w, layout);
+    uint64_t saving = 0;
+    for (uint32_t i = 1; i < layout->request_count; i++) {
+        span order = row(layout, sorted[i]);
+        saving += weigh(layout, (span){order.at, common_prefix(row(layout, sorted[i - 1]), order)});
+    }
+    return saving;
+}
+
+void lay_out(work *w, const problem *p, const hplan_options *options, uint32_t *orders) {
+    bool keep_input = options->method == HPLAN_INPUT;
+    if (options->method == HPLAN_FREQUENCY)
+        order_by_frequency(w, p, orders);
+    else if (options->method == HPLAN_HITTING_SET)
+        order_by_hitting_set(w, p, orders);
+    else if (!keep_input && p->request_count > 1)
+        lay_out_by_parts(w, p, options, orders);
+    else
+        keep_input = true;
+
+    problem layout = laid_out(p, orders);
+    if (keep_input || (options->method == HPLAN_AUTO && trie_saving(w, p) >= trie_saving(w, &layout)))
+        memcpy(orders, p->chunks, entry_count(p) * sizeof *orders);
+}
+
+hplan_status hplan_layout(const problem *p, const hplan_options *options, uint32_t *orders,
+                          hplan_flag *stop) {
+    WORK_RUN(stop, lay_out(w, p, options, orders));
+}
