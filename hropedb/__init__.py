@@ -16,6 +16,16 @@ from hropedb.errors import (
     NotFoundError,
     UnavailableError,
 )
+from hropedb.rope.content import Edit
+from hropedb.rope.value import Rope
+from hropedb.sdk.branch import Branch
+from hropedb.sdk.chat import Chat
+from hropedb.sdk.database import Database, connect
+from hropedb.sdk.prefixes import Prefix, PrefixTree
+from hropedb.sdk.snapshot import Move, Snapshot
+from hropedb.sdk.transaction import Transaction
+from hropedb.versioning.operations import Span
+from hropedb.versioning.service import GcReport, Match, Problem, Retention, Stats, VerifyReport
 
 if TYPE_CHECKING:
     from hropedb import export as export
@@ -24,23 +34,41 @@ if TYPE_CHECKING:
 __all__ = [
     "AccessError",
     "AlreadyExistsError",
+    "Branch",
+    "Chat",
     "Conflict",
     "ConflictError",
     "CorruptionError",
+    "Database",
+    "Edit",
+    "GcReport",
     "HropeError",
     "InvalidInputError",
     "LimitError",
+    "Match",
     "MergeConflictError",
+    "Move",
     "NotFoundError",
     "OnlinePlanner",
     "Plan",
+    "Prefix",
+    "PrefixTree",
+    "Problem",
+    "Retention",
+    "Rope",
+    "Snapshot",
+    "Span",
+    "Stats",
+    "Transaction",
     "UnavailableError",
+    "VerifyReport",
+    "connect",
     "plan",
 ]
 
 
 def __getattr__(name: str) -> Any:
-    """Loads the planner, the exporter and asyncio on first use, so that a plain read starts fast."""
+    """Loads the planner, the exporter and asyncio on first use, so a plain read starts fast."""
     if name in ("aio", "export"):
         return import_module(f"hropedb.{name}")
     if name in ("OnlinePlanner", "Plan", "plan"):

@@ -17,6 +17,7 @@ Value: TypeAlias = str | bytes | bytearray | memoryview | Sequence[int]
 """Content as callers give it. NumPy arrays of token ids work too."""
 
 KINDS: tuple[Kind, ...] = ("text", "bytes", "tokens")
+FLAT_TYPES = (str, bytes, array)
 _MAX_OFFSET = 2**63 - 1
 
 
@@ -96,18 +97,18 @@ def mixed_kinds(one: Kind, other: Kind) -> InvalidInputError:
     return InvalidInputError(f"mixed kinds: {one} and {other}")
 
 
-def utf8(text: str, what: str = "the text") -> bytes:
+def utf8(text: str, what: str = "the text", offset: int = 0) -> bytes:
     try:
         return text.encode()
     except UnicodeEncodeError as error:
-        raise InvalidInputError(
-            f"{what} has a lone surrogate, U+{ord(text[error.start]):04X}, at {error.start}"
-        ) from None
+        point, at = ord(text[error.start]), offset + error.start
+        raise InvalidInputError(f"{what} has a lone surrogate, U+{point:04X}, at {at}") from None
 
 
-def to_bytes(flat: Flat) -> bytes:
+def to_bytes(flat: Flat, offset: int = 0) -> bytes:
+    """`offset` is where `flat` stands in the caller's content, for an error to say."""
     if isinstance(flat, str):
-        return utf8(flat)
+        return utf8(flat, "the text", offset)
     return flat if isinstance(flat, bytes) else _little_endian(flat).tobytes()
 
 

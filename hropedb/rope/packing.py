@@ -27,7 +27,9 @@ class PackBody:
         """For each pair (i, slot) of `hints`, sets found[i] if the slot holds fingerprint i."""
         pairs = ffi.from_buffer("uint32_t[]", hints)
         return counted(
-            lib.hrope_pack_supply(self.pointer, cache, pairs, len(hints) // 2, fingerprints, found)
+            lib.hrope_pack_supply(
+                self.pointer, cache or ffi.NULL, pairs, len(hints) // 2, fingerprints, found
+            )
         )
 
 
@@ -78,6 +80,9 @@ class Batch:
         assert len(flags) == len(self)
         check(lib.hrope_batch_add_some(chosen.pointer, self.pointer, flags))
         return chosen
+
+    def extend(self, other: "Batch") -> None:
+        check(lib.hrope_batch_add_some(self.pointer, other.pointer, b"\1" * len(other)))
 
     def group_by_level(self) -> None:
         check(lib.hrope_batch_group(self.pointer))

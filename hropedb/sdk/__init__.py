@@ -1,0 +1,1 @@
+"""What users hold: `Database`, `Branch`, `Snapshot` and the rest, over any `Service`."""

@@ -1,0 +1,162 @@
+"""Branches. Their writes are defined once, for immediate use and for transactions."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Generic, Self, TypeAlias, TypeVar, Unpack, cast
+
+from hropedb.errors import InvalidInputError
+from hropedb.rope.content import Unit, Value, flatten, gather_edits
+from hropedb.sdk.inputs import (
+    Data,
+    Piece,
+    WriteOptions,
+    as_content,
+    as_insert,
+    paged,
+    split_options,
+)
+from hropedb.sdk.snapshot import Content, Move, Snapshot, public_move
+from hropedb.versioning import operations as ops
+from hropedb.versioning.service import At, Service
+
+R = TypeVar("R")
+
+Revision: TypeAlias = "str | Snapshot | Branch"
+"""A branch, a tag, an id or an id prefix, or one of the same document's objects."""
+
+
+def ref_in(doc: str, revision: Revision) -> str:
+    if not isinstance(revision, Content):
+        return revision
+    at = revision._at()
+    if at.doc != doc:
+        raise InvalidInputError(f"{revision!r} is not of the document {doc!r}")
+    return at.ref
+
+
+class BranchWrites(Content, Generic[R]):
+    __slots__ = ("doc", "name")
+    doc: str
+    name: str
+
+    def _submit(self, operations: list[ops.Operation], key: str | None) -> R:
+        raise NotImplementedError
+
+    def _sibling(self, name: str) -> Self:
+        raise NotImplementedError
+
+    def _do(self, operation: type[ops.Operation], options: WriteOptions, **fields: Any) -> R:
+        expect, note, key = split_options(**options)
+        return self._submit([operation(self.doc, self.name, expect, note, **fields)], key)
+
+    @property
+    def head(self) -> Snapshot:
+        return Snapshot(self._service, self._service.resolve(self._at()))
+
+    def write(self, content: Data, **options: Unpack[WriteOptions]) -> R:
+        """Replaces the whole content. What is unchanged is still shared."""
+        return self._do(ops.Write, options, content=as_content(content), create=False)
+
+    def append(self, content: Data, **options: Unpack[WriteOptions]) -> R:
+        return self._do(ops.Append, options, content=as_content(content))
+
+    def edit(
+        self,
+        edits: Iterable[Sequence[Any]],
+        *,
+        unit: Unit | None = None,
+        **options: Unpack[WriteOptions],
+    ) -> R:
+        """One snapshot: each `(offset, delete, insert)` applies to the last one's result."""
+        return self._do(ops.Patch, options, edits=gather_edits(edits, as_insert), unit=unit)
+
+    def replace(self, old: Value, new: Piece, **options: Unpack[WriteOptions]) -> R:
+        """Replaces the one occurrence of `old`: `NotFoundError` if none, `ConflictError` if more."""
+        return self._do(ops.Replace, options, old=flatten(old), new=as_insert(new))
+
+    def merge(
+        self, source: Revision, *, resolved: Data | None = None, **options: Unpack[WriteOptions]
+    ) -> R:
+        """Merges by line, or fast-forwards. With `resolved`, commits that with both parents."""
+        content = None if resolved is None else as_content(resolved)
+        return self._do(ops.Merge, options, source=ref_in(self.doc, source), resolved=content)
+
+    def reset(self, at: Revision, **options: Unpack[WriteOptions]) -> R:
+        """Moves the branch. `moves` says where it was, so that this can be undone."""
+        return self._do(ops.Reset, options, at=ref_in(self.doc, at))
+
+    def tag(self, name: str, *, at: "Revision | None" = None, **options: Unpack[WriteOptions]) -> R:
+        return self._fork([name], at, True, options)
+
+    def fork(
+        self, name: str, at: "Revision | None" = None, **options: Unpack[WriteOptions]
+    ) -> Self:
+        """A new branch, in constant time, at the head unless `at` is given."""
+        self._fork([name], at, False, options)
+        return self._sibling(name)
+
+    def fork_many(
+        self, names: Iterable[str], at: "Revision | None" = None, **options: Unpack[WriteOptions]
+    ) -> list[Self]:
+        """All of the branches in one commit, or none."""
+        if isinstance(names, str):
+            raise InvalidInputError("fork_many takes a list of names")
+        if listed := list(names):
+            self._fork(listed, at, False, options)
+        return list(map(self._sibling, listed))
+
+    def _fork(
+        self, names: list[str], at: "Revision | None", is_tag: bool, options: WriteOptions
+    ) -> R:
+        expect, note, key = split_options(**options)
+        ref = None if at is None else ref_in(self.doc, at)
+        forks: list[ops.Operation] = [
+            ops.Fork(self.doc, self.name, expect, note, name=name, at=ref, is_tag=is_tag)
+            for name in names
+        ]
+        return self._submit(forks, key)
+
+    def delete(self, **options: Unpack[WriteOptions]) -> None:
+        """`Database.restore` brings the branch back, within the undo window."""
+        self._do(ops.Remove, options)
+
+    def __repr__(self) -> str:
+        return f"<Branch {self.name!r} of {self.doc!r}>"
+
+
+class Branch(BranchWrites[Snapshot]):
+    """A name for a document's newest snapshot. Every call looks at the head as it is then."""
+
+    __slots__ = ()
+
+    def __init__(self, service: Service, doc: str, name: str) -> None:
+        self._service, self.doc, self.name = service, doc, name
+
+    def _at(self) -> At:
+        return At(self.doc, self.name)
+
+    def _submit(self, operations: list[ops.Operation], key: str | None) -> Snapshot:
+        return commit(self._service, operations, key)
+
+    def _sibling(self, name: str) -> Self:
+        return type(self)(self._service, self.doc, name)
+
+    def moves(self, *, limit: int | None = None) -> Iterator[Move]:
+        """Where the branch has been within the undo window, newest first."""
+        found = paged(
+            lambda cursor, size: self._service.moves(self.doc, self.name, cursor, size), limit
+        )
+        return map(public_move, found)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Branch):
+            return NotImplemented
+        return self._service is other._service and self._at() == other._at()
+
+    def __hash__(self) -> int:
+        return hash(self._at())
+
+
+def commit(service: Service, operations: list[ops.Operation], key: str | None) -> Snapshot:
+    """The snapshot of the last operation. Those that have none are of methods that return none."""
+    record = service.commit(operations, key)[-1]
+    return cast(Snapshot, record and Snapshot(service, record))

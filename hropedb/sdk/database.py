@@ -1,0 +1,204 @@
+"""A connection to a store."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime, timedelta
+from typing import Any, Self
+
+from hropedb.errors import InvalidInputError, NotFoundError
+from hropedb.rope.content import Edit, Unit, Value
+from hropedb.rope.value import Rope, unwrap
+from hropedb.sdk.branch import Branch, Revision, commit, ref_in
+from hropedb.sdk.chat import Chat
+from hropedb.sdk.documents import DocumentWrites
+from hropedb.sdk.inputs import paged, to_microseconds
+from hropedb.sdk.prefixes import PrefixTree, build_prefix_tree
+from hropedb.sdk.snapshot import Content, Move, Snapshot, public_move
+from hropedb.sdk.transaction import Transaction
+from hropedb.versioning import operations as ops
+from hropedb.versioning.checks import check_count, meta_text
+from hropedb.versioning.service import (
+    At,
+    GcReport,
+    Match,
+    Query,
+    Retention,
+    Service,
+    Stats,
+    VerifyReport,
+)
+
+
+def connect(
+    location: str | os.PathLike[str],
+    *,
+    token: str | None = None,
+    timeout: float = 60.0,
+    create: bool = True,
+) -> "Database":
+    """Opens a folder, a server's `http(s)://` URL, or a `postgresql://` URL.
+
+    `token` and `timeout`, in seconds, are for a server. Without `create`, a folder that holds no
+    store is an error.
+    """
+    where = os.fspath(location)
+    if where.startswith(("http://", "https://")):
+        from hropedb.sdk.remote import RemoteService
+
+        return Database(RemoteService(where, token=token, timeout=timeout))
+    from hropedb.versioning.store import open_store
+
+    return Database(open_store(where, create))
+
+
+def _place(content: Any) -> At:
+    if not isinstance(content, Content):
+        raise InvalidInputError(f"expected a branch or a snapshot, not {type(content).__name__}")
+    return content._at()
+
+
+def _whole_blocks(length: int, block_size: int) -> int:
+    return length - length % check_count(block_size, "block_size", 1)
+
+
+class Database(DocumentWrites[Snapshot, Branch]):
+    """The same interface on every kind of store. Threads may share it, and it survives `fork()`."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._service.close()
+
+    def _submit(self, operations: list[ops.Operation], key: str | None) -> Snapshot:
+        return commit(self._service, operations, key)
+
+    def _branch(self, doc: str, name: str) -> Branch:
+        return Branch(self._service, doc, name)
+
+    def branch(self, doc: str, name: str = "main") -> Branch:
+        """An existing branch."""
+        if self._service.ref(doc, name).is_tag:
+            raise NotFoundError(f"{name!r} of {doc!r} is a tag, not a branch: use checkout")
+        return self._branch(doc, name)
+
+    def checkout(
+        self, doc: str, at: Revision = "main", *, as_of: datetime | None = None
+    ) -> Snapshot:
+        """The snapshot of a branch, tag, id or id prefix; with `as_of`, what it held then."""
+        place = At(doc, ref_in(doc, at), to_microseconds(as_of, "as_of"))
+        return Snapshot(self._service, self._service.resolve(place))
+
+    def chat(self, doc: str, branch: str = "main") -> Chat:
+        """A conversation: a text document of one JSON message a line, made on the first append."""
+        return Chat(self._service, doc, branch)
+
+    def transaction(self, *, idempotency_key: str | None = None) -> Transaction:
+        return Transaction(self._service, idempotency_key)
+
+    def lcp(self, a: Content, b: Content, *, unit: Unit | None = None, block_size: int = 1) -> int:
+        """The longest common prefix of two branches or snapshots, in whole blocks of units."""
+        return _whole_blocks(self._service.lcp(_place(a), _place(b), unit), block_size)
+
+    def diff(self, a: Content, b: Content, *, unit: Unit | None = None) -> list[Edit]:
+        """Edits that turn `a` into `b`, each applying to the result of the one before."""
+        return self._service.diff(_place(a), _place(b), unit)
+
+    def match(
+        self, content: Value | Rope | Content, *, prefix: str = "", block_size: int = 1
+    ) -> Match | None:
+        """The head that shares the longest prefix with `content`, among documents under `prefix`.
+
+        None if no branch there has the content's kind.
+        """
+        wanted = _place(content) if isinstance(content, Content) else unwrap(content)
+        found = self._service.match(wanted, prefix)
+        return found and found._replace(length=_whole_blocks(found.length, block_size))
+
+    def prefix_tree(self, heads: Iterable[Content], *, block_size: int = 1) -> PrefixTree:
+        """What branches or snapshots share, and the order that visits them depth first."""
+        found = self._service.sort(list(map(_place, heads)), block_size)
+        return build_prefix_tree(self._service, found)
+
+    def docs(
+        self, prefix: str = "", *, after: str | None = None, limit: int | None = None
+    ) -> list[str]:
+        """Names that begin with `prefix`, in order of code point."""
+        found = paged(lambda cursor, size: self._service.docs(prefix, cursor, size), limit, after)
+        return [doc.name for doc in found]
+
+    def branches(self, doc: str) -> list[str]:
+        return self._refs(doc, is_tag=False)
+
+    def tags(self, doc: str) -> list[str]:
+        return self._refs(doc, is_tag=True)
+
+    def _refs(self, doc: str, is_tag: bool) -> list[str]:
+        found = paged(lambda cursor, size: self._service.refs(doc, cursor, size))
+        return [ref.name for ref in found if ref.is_tag == is_tag]
+
+    def snapshots(
+        self,
+        doc: str | None = None,
+        *,
+        prefix: str = "",
+        author: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        meta: Mapping[str, Any] | None = None,
+        limit: int | None = None,
+    ) -> Iterator[Snapshot]:
+        """Searches the catalog, newest first, a page at a time. `until` is exclusive."""
+        times = to_microseconds(since, "since"), to_microseconds(until, "until")
+        query = Query(doc, prefix, author, *times, meta_text(meta))
+        found = paged(lambda cursor, size: self._service.search(query, cursor, size), limit)
+        return (Snapshot(self._service, record) for record in found)
+
+    def changes(self, after: int = 0, *, prefix: str = "") -> Iterator[Move]:
+        """The moves of every branch and tag, oldest first, from a move's `position` up to now."""
+        while True:
+            moves, position = self._service.changes(prefix, after, 1000)
+            yield from map(public_move, moves)
+            if position == after:
+                return
+            after = position
+
+    def retention(self) -> dict[str, Retention]:
+        return self._service.retention()
+
+    def set_retention(
+        self,
+        prefix: str = "",
+        *,
+        keep_last: int | None = None,
+        max_age: timedelta | None = None,
+        max_idle: timedelta | None = None,
+        undo_window: timedelta | None = None,
+    ) -> None:
+        """Stores the rule that gc applies under `prefix`; with no values, removes it."""
+        self._service.set_retention(prefix, Retention(keep_last, max_age, max_idle, undo_window))
+
+    def stats(self, prefix: str = "") -> Stats:
+        return self._service.stats(prefix)
+
+    def verify(self) -> VerifyReport:
+        """Reads and checks everything. `problems` is empty for a sound store."""
+        return self._service.verify()
+
+    def gc(self, *, dry_run: bool = False) -> GcReport:
+        """Applies retention, drops what nothing reaches, and packs the rest tightly."""
+        return self._service.gc(bool(dry_run))
+
+    def compact(self) -> None:
+        """Returns free space to the system. No other process may have a folder store open."""
+        self._service.compact()
+
+    def backup(self, folder: str | os.PathLike[str]) -> None:
+        """Copies a folder store, as it is at one moment, into a new or empty folder."""
+        self._service.backup(os.fspath(folder))

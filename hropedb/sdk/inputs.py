@@ -1,0 +1,103 @@
+"""From users' arguments to the plain data that a service takes."""
+
+from collections.abc import Callable, Iterator, Mapping
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, TypeVar
+
+from hropedb.errors import InvalidInputError
+from hropedb.rope.content import Value
+from hropedb.rope.value import Rope, unwrap
+from hropedb.storage.records import Note
+from hropedb.versioning.checks import check_count, check_label, make_note
+from hropedb.versioning.operations import Content, Insert, Readable, Span
+from hropedb.versioning.service import Page
+
+if TYPE_CHECKING:
+    from hropedb.sdk.snapshot import Snapshot
+
+T = TypeVar("T")
+
+Piece: TypeAlias = Value | Rope | Span
+Data: TypeAlias = Piece | Readable
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_FIRST_PAGE, _LARGEST_PAGE = 32, 1000
+
+
+class WriteOptions(TypedDict, total=False):
+    """What every write takes."""
+
+    expect: "str | Snapshot | None"
+    """The head that the writer last saw. If the branch has moved, the write changes nothing."""
+    author: str | None
+    message: str | None
+    meta: Mapping[str, Any] | None
+    idempotency_key: str | None
+    """Makes a repeat of this write, within 24 hours, return the first one's result."""
+
+
+def split_options(
+    *,
+    expect: Any = None,
+    author: Any = None,
+    message: Any = None,
+    meta: Any = None,
+    idempotency_key: Any = None,
+) -> tuple[str | None, Note, str | None]:
+    return (
+        getattr(expect, "id", expect),
+        make_note(author, message, meta),
+        check_key(idempotency_key),
+    )
+
+
+def check_key(key: Any) -> str | None:
+    if key == "":
+        raise InvalidInputError("the idempotency key is empty")
+    return None if key is None else check_label(key, "the idempotency key")
+
+
+def as_insert(piece: Any) -> Insert:
+    return piece if isinstance(piece, Span) else unwrap(piece)
+
+
+def as_content(data: Any) -> Content:
+    if isinstance(data, Rope) or not hasattr(data, "read"):
+        return as_insert(data)
+    if hasattr(data, "span"):
+        raise InvalidInputError("to write a snapshot's content, pass its span()")
+    if hasattr(data, "encoding") or hasattr(data, "head"):
+        raise InvalidInputError("content must be a value, a span, or a file opened in binary mode")
+    file: Readable = data
+    return file
+
+
+def to_microseconds(time: Any, what: str) -> int | None:
+    if time is None:
+        return None
+    if not isinstance(time, datetime) or time.utcoffset() is None:
+        raise InvalidInputError(f"{what} must be a datetime with a time zone")
+    return (time - _EPOCH) // timedelta(microseconds=1)
+
+
+def to_datetime(time_us: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=time_us)
+
+
+def paged(
+    fetch: Callable[[str | None, int], Page[T]], limit: int | None = None, cursor: str | None = None
+) -> Iterator[T]:
+    """Fetches the first page at once, so that a mistake is raised here, and the rest as needed."""
+    left = 2**63 if limit is None else check_count(limit, "limit")
+
+    def rest(page: Page[T], left: int, size: int) -> Iterator[T]:
+        while True:
+            yield from page.items[:left]
+            left -= len(page.items)
+            if page.cursor is None or left <= 0:
+                return
+            size = min(4 * size, _LARGEST_PAGE)
+            page = fetch(page.cursor, min(size, left))
+
+    size = _FIRST_PAGE if limit is None else min(max(limit, 1), _LARGEST_PAGE)
+    return rest(fetch(cursor, size), left, size)

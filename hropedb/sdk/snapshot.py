@@ -1,0 +1,158 @@
+"""Immutable things: snapshots, and the moves of branches."""
+
+import json
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from hropedb.errors import InvalidInputError
+from hropedb.rope.content import Kind, Unit, check_range, decode
+from hropedb.sdk.inputs import paged, to_datetime
+from hropedb.storage import records
+from hropedb.versioning.operations import Span
+from hropedb.versioning.service import At, Service
+
+
+class Content:
+    """The reading that snapshots and branches share. Ranges are half-open, and never clamped."""
+
+    __slots__ = ("_service",)
+    _service: Service
+
+    def _at(self) -> At:
+        raise NotImplementedError
+
+    def read(self, start: int = 0, stop: int | None = None, *, unit: Unit | None = None) -> Any:
+        """A str, bytes, or a list of token ids, by the document's kind."""
+        record, data = self._service.read(self._at(), *check_range(start, stop, unit), unit)
+        return decode(data, record.kind)
+
+    def read_bytes(self, start: int = 0, stop: int | None = None) -> bytes:
+        """The stored bytes: UTF-8, or little-endian token ids. The range may split a character."""
+        return self._service.read(self._at(), *check_range(start, stop, None), "raw")[1]
+
+    def stream(
+        self, start: int = 0, stop: int | None = None, *, unit: Unit | None = None
+    ) -> Generator[bytes, None, None]:
+        """The stored bytes of a range, in pieces. Writes and gc can't disturb it."""
+        return self._service.stream(self._at(), *check_range(start, stop, unit), unit).chunks
+
+    def measure(self, unit: Unit) -> int:
+        """The length in `unit`. A last line with no LF counts as a line."""
+        return self._service.measure(self._at(), unit)
+
+    def log(self, *, limit: int | None = None) -> Iterator["Snapshot"]:
+        """This snapshot or head, and its ancestors, newest first."""
+        at, service = self._at(), self._service
+        found = paged(lambda cursor, size: service.log(at, cursor, size), limit)
+        return (Snapshot(service, record) for record in found)
+
+
+class Snapshot(Content):
+    """One version of a document."""
+
+    __slots__ = ("_record",)
+
+    def __init__(self, service: Service, record: records.Record) -> None:
+        self._service, self._record = service, record
+
+    def _at(self) -> At:
+        return At(self._record.doc, self._record.id)
+
+    @property
+    def id(self) -> str:
+        return self._record.id
+
+    @property
+    def doc(self) -> str:
+        return self._record.doc
+
+    @property
+    def parents(self) -> tuple[str, ...]:
+        return self._record.parents
+
+    @property
+    def kind(self) -> Kind:
+        return self._record.kind
+
+    @property
+    def fingerprint(self) -> str:
+        return self._record.fingerprint
+
+    @property
+    def length(self) -> int:
+        """In characters, bytes or tokens, by kind."""
+        return self._record.length
+
+    @property
+    def size_bytes(self) -> int:
+        return self._record.size_bytes
+
+    @property
+    def time(self) -> datetime:
+        return to_datetime(self._record.time_us)
+
+    @property
+    def author(self) -> str | None:
+        return self._record.note.author
+
+    @property
+    def message(self) -> str | None:
+        return self._record.note.message
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        return _meta(self._record.note)
+
+    def span(self, start: int = 0, stop: int | None = None, *, unit: Unit | None = None) -> Span:
+        """A reference to a range, for use as the content of a write to the same store."""
+        start, stop = check_range(start, stop, unit)
+        if unit is None and not start <= (self.length if stop is None else stop) <= self.length:
+            raise InvalidInputError(
+                f"[{start}, {stop}) is out of range: the length is {self.length}"
+            )
+        return Span(self.doc, self.id, start, stop, unit)
+
+    def __eq__(self, other: object) -> bool:
+        return self.id == other.id if isinstance(other, Snapshot) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    def __repr__(self) -> str:
+        return f"<Snapshot {self.id[:12]} of {self.doc!r}>"
+
+
+def _meta(note: records.Note) -> dict[str, Any]:
+    meta: dict[str, Any] = json.loads(note.meta or "{}")
+    return meta
+
+
+@dataclass(frozen=True)
+class Move:
+    """A branch or tag went to `snapshot`, or was deleted. A commit's note is on its snapshot."""
+
+    position: int
+    doc: str
+    ref: str
+    action: records.Action
+    snapshot: str | None
+    time: datetime
+    author: str | None
+    message: str | None
+    meta: dict[str, Any]
+
+
+def public_move(move: records.Move) -> Move:
+    return Move(
+        move.position,
+        move.doc or "",
+        move.ref,
+        move.action,
+        move.snapshot,
+        to_datetime(move.time_us),
+        move.note.author,
+        move.note.message,
+        _meta(move.note),
+    )

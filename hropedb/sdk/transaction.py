@@ -1,0 +1,90 @@
+"""Writes to several branches and documents that land together or not at all."""
+
+from types import TracebackType
+from typing import Self
+
+from hropedb.errors import InvalidInputError, NotFoundError
+from hropedb.sdk.branch import BranchWrites
+from hropedb.sdk.documents import DocumentWrites
+from hropedb.sdk.inputs import check_key
+from hropedb.sdk.snapshot import Snapshot
+from hropedb.versioning import operations as ops
+from hropedb.versioning.checks import check_name, check_ref_name, looks_like_id
+from hropedb.versioning.service import At, Service
+
+_MAKE_SNAPSHOTS = (ops.Write, ops.Append, ops.Patch, ops.Replace, ops.Merge)
+
+
+class TransactionBranch(BranchWrites[None]):
+    """Its reads see the committed head, which must then be the same at commit."""
+
+    __slots__ = ("_transaction",)
+
+    def __init__(self, transaction: "Transaction", doc: str, name: str) -> None:
+        self._service, self._transaction = transaction._service, transaction
+        self.doc, self.name = check_name(doc), check_ref_name(name)
+
+    def _at(self) -> At:
+        return At(self.doc, self._transaction._head(self.doc, self.name))
+
+    def _submit(self, operations: list[ops.Operation], key: str | None) -> None:
+        self._transaction._submit(operations, key)
+
+    def _sibling(self, name: str) -> Self:
+        return type(self)(self._transaction, self.doc, name)
+
+
+class Transaction(DocumentWrites[None, TransactionBranch]):
+    """Buffers its writes and holds no lock. A file given to it is read at commit."""
+
+    def __init__(self, service: Service, idempotency_key: str | None = None) -> None:
+        self._service, self._key = service, check_key(idempotency_key)
+        self._heads: dict[tuple[str, str], str | None] = {}
+        self._operations: list[ops.Operation] = []
+        self._is_over = False
+        self.snapshots: list[Snapshot] = []
+        """After the commit: the snapshot of each write of content, in order."""
+
+    def _branch(self, doc: str, name: str) -> TransactionBranch:
+        return TransactionBranch(self, doc, name)
+
+    def branch(self, doc: str, name: str = "main") -> TransactionBranch:
+        return self._branch(doc, name)
+
+    def checkout(self, doc: str, at: str = "main") -> Snapshot:
+        """If `at` is a branch or tag, the commit fails should it have moved."""
+        ref = at if looks_like_id(check_name(at, "the ref")) else self._head(doc, at)
+        return Snapshot(self._service, self._service.resolve(At(doc, ref)))
+
+    def _head(self, doc: str, name: str) -> str:
+        if (doc, name) not in self._heads:
+            try:
+                self._heads[doc, name] = self._service.ref(doc, name).snapshot
+            except NotFoundError:
+                self._heads[doc, name] = None
+        if (head := self._heads[doc, name]) is None:
+            raise NotFoundError(f"there is no branch {name!r} of {doc!r}")
+        return head
+
+    def _submit(self, operations: list[ops.Operation], key: str | None) -> None:
+        if self._is_over:
+            raise InvalidInputError("the transaction is over")
+        if key is not None:
+            raise InvalidInputError("give the idempotency key to transaction(), not to its writes")
+        self._operations += operations
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type | None, _: object, __: TracebackType | None) -> None:
+        was_over, self._is_over = self._is_over, True
+        if failure or was_over or not (self._operations or self._heads):
+            return
+        checks = [ops.Check(doc, name, head) for (doc, name), head in self._heads.items()]
+        operations = [*checks, *self._operations]
+        results = zip(operations, self._service.commit(operations, self._key), strict=True)
+        self.snapshots = [
+            Snapshot(self._service, record)
+            for op, record in results
+            if record and isinstance(op, _MAKE_SNAPSHOTS)
+        ]

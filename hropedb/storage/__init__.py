@@ -1,0 +1,31 @@
+"""Nodes, snapshots, refs and the change log, behind the one interface in `backend`.
+
+Hazards:
+
+- A folder store needs a local disk. LMDB's locks and memory map do not work over NFS or SMB.
+- Only this package may open a store's files in a process that uses the store. Closing any other
+  descriptor of `lock.mdb` drops the process's locks. Copy a live store with `backup`.
+- `fork()` waits for the transactions in progress, and the child reopens the store on first use.
+- Transactions are short, and never span a caller's code, since a long reader stops LMDB from
+  reusing pages. Uploads and streamed reads hold a pin between their transactions instead.
+"""
+
+import re
+
+from hropedb.errors import InvalidInputError
+from hropedb.storage.backend import Backend
+
+
+def open_backend(location: str, create: bool = True) -> Backend:
+    if location.startswith(("postgresql://", "postgres://")):
+        from hropedb.storage.postgres import PostgresBackend
+
+        return PostgresBackend(location)
+    if not location or re.match(r"[\w+]+://", location):
+        scheme = location.partition("://")[0]
+        raise InvalidInputError(
+            f"a store is a folder, or an http or postgresql URL, not {scheme!r}"
+        )
+    from hropedb.storage.folder import FolderBackend
+
+    return FolderBackend(location, create)

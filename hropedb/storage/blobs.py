@@ -1,0 +1,89 @@
+"""A pack as it is stored: a flag byte, a checksum, and the body, compressed if that pays."""
+
+import threading
+import zlib
+from enum import Enum
+from typing import TYPE_CHECKING
+
+from hropedb.errors import CorruptionError
+from hropedb.rope.packing import PackBody
+
+if TYPE_CHECKING:
+    from zstandard import ZstdCompressor, ZstdDecompressor
+
+MAX_BODY_BYTES = 16 << 20
+
+_ZSTD, _SETTLED = 1, 2
+_HEADER_SIZE = 5
+
+
+class Effort(Enum):
+    """The zstd level."""
+
+    NONE = 0
+    QUICK = 1
+    STEADY = 4
+    TIGHT = 16
+
+
+class _Codecs(threading.local):
+    """zstd's contexts are slow to make and not safe to share, so each thread keeps its own."""
+
+    def __init__(self) -> None:
+        self._quick: ZstdCompressor | None = None
+        self._decompressor: ZstdDecompressor | None = None
+
+    def compress(self, body: bytes, effort: Effort) -> bytes:
+        import zstandard
+
+        if effort is not Effort.QUICK:
+            return zstandard.ZstdCompressor(effort.value).compress(body)
+        self._quick = self._quick or zstandard.ZstdCompressor(effort.value)
+        return self._quick.compress(body)
+
+    def decompress(self, frame: memoryview) -> bytes:
+        import zstandard
+
+        self._decompressor = self._decompressor or zstandard.ZstdDecompressor()
+        try:
+            if 0 <= zstandard.frame_content_size(frame) <= MAX_BODY_BYTES:
+                return self._decompressor.decompress(frame)
+        except zstandard.ZstdError as error:
+            if "not enough memory" in str(error):
+                raise MemoryError from None
+        raise CorruptionError("a pack does not decompress")
+
+
+_codecs = _Codecs()
+
+
+def seal(body: bytes, effort: Effort, settled: bool = False) -> bytes:
+    """`settled` tells gc that there is nothing to gain from compressing this pack again."""
+    flags, payload = _SETTLED * settled, body
+    # A cheaper pass goes first, so that no time is spent on what will not compress.
+    for attempt in (Effort.STEADY, effort) if effort is Effort.TIGHT else (effort,):
+        frame = body if attempt is Effort.NONE else _codecs.compress(body, attempt)
+        if len(frame) > 0.97 * len(body):
+            break
+        if len(frame) < len(payload):
+            flags, payload = flags | _ZSTD, frame
+    head = bytes([flags])
+    return head + zlib.crc32(payload, zlib.crc32(head)).to_bytes(4, "little") + payload
+
+
+def unseal(blob: bytes) -> PackBody:
+    """Skips the checksum: each node is checked by its fingerprint, and the rest may be sound."""
+    if len(blob) <= _HEADER_SIZE:
+        raise CorruptionError("a pack is cut short")
+    if blob[0] & _ZSTD:
+        return PackBody(_codecs.decompress(memoryview(blob)[_HEADER_SIZE:]))
+    return PackBody(blob[_HEADER_SIZE:])
+
+
+def is_intact(blob: bytes) -> bool:
+    checksum = zlib.crc32(memoryview(blob)[_HEADER_SIZE:], zlib.crc32(blob[:1]))
+    return checksum.to_bytes(4, "little") == blob[1:_HEADER_SIZE]
+
+
+def is_settled(blob: bytes) -> bool:
+    return bool(blob[0] & _SETTLED)

@@ -1,0 +1,99 @@
+"""The embedded backend: one LMDB environment in a folder."""
+
+import weakref
+from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager, suppress
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from hropedb.errors import AlreadyExistsError, InvalidInputError, NotFoundError, UnavailableError
+from hropedb.storage.backend import Reader, Writer
+from hropedb.storage.folder.copy import copy_store
+from hropedb.storage.folder.environment import DATA_FILE, Environment, Files, registry, sync_path
+from hropedb.storage.folder.journal import Table
+from hropedb.storage.folder.tables import Tables
+
+T = TypeVar("T")
+
+CATALOG_FILE = "catalog.sqlite"
+
+
+def _make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except (FileExistsError, NotADirectoryError):
+        raise InvalidInputError(f"{folder} is not a folder") from None
+    except OSError as error:
+        raise UnavailableError(f"can't make the folder {folder}: {error.strerror}") from None
+
+
+class FolderBackend:
+    single_writer = True
+
+    def __init__(self, location: str, create: bool = True) -> None:
+        self._folder = Path(location).expanduser().resolve()
+        if not create and not (self._folder / DATA_FILE).exists():
+            raise NotFoundError(f"there is no store at {location}")
+        _make_folder(self._folder)
+        self.catalog_location: Path | str = self._folder / CATALOG_FILE
+        self._shared: Environment | None = registry.acquire(self._folder)
+        self._release = weakref.finalize(self, registry.release, self._shared)
+        try:
+            self.read(lambda _: None)
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def _environment(self) -> Environment:
+        if self._shared is None:
+            raise UnavailableError(f"the connection to {self._folder} is closed")
+        return self._shared
+
+    def read(self, work: Callable[[Reader], T]) -> T:
+        return self._environment.run(lambda *parts: work(Tables(*parts)), False)
+
+    def write(self, work: Callable[[Writer], T], locks: Collection[str] = ()) -> T:
+        return self._environment.run(lambda *parts: work(Tables(*parts)), True)
+
+    def settle_log(self) -> None:
+        """With one writer at a time, the log is always settled."""
+
+    def collecting(self) -> AbstractContextManager[None]:
+        return self._environment.collecting()
+
+    def disk_bytes(self) -> int:
+        size = 0
+        for path in self._folder.iterdir():
+            with suppress(FileNotFoundError):
+                size += path.stat().st_size
+        return size
+
+    def compact(self) -> None:
+        """Also deletes the catalog, whose free pages may hold purged text. It is built again."""
+
+        def make(files: Files) -> Path:
+            for path in self._folder.glob(f"{CATALOG_FILE}*"):
+                path.unlink()
+            with files.env.begin() as txn:
+                table = Table(txn, files.dbs.table, files.journal.view(txn, txn.id()))
+                return copy_store(txn, files.dbs, table, self._folder, self._folder)
+
+        with self.collecting():
+            self._environment.replace_data(make)
+        self.read(lambda _: None)
+
+    def backup(self, folder: Path) -> None:
+        _make_folder(folder)
+        if any(path.name != f"{DATA_FILE}.new" for path in folder.iterdir()):
+            raise AlreadyExistsError(f"{folder} is not empty")
+        copy = self._environment.run(partial(copy_store, source=self._folder, folder=folder), False)
+        copy.replace(folder / DATA_FILE)
+        sync_path(folder)
+        sync_path(folder.resolve().parent)
+
+    def close(self) -> None:
+        self._shared = None
+        self._release()
+        registry.close_released()

@@ -1,0 +1,47 @@
+"""Writing a store out afresh, in key order: full pages, no free ones, and nothing deleted."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import lmdb
+
+from hropedb.storage.folder.environment import DATA_FILE, Databases, open_files, sync_path
+from hropedb.storage.folder.journal import Table, write_entry
+
+_STEP_BYTES = 16 << 20
+
+
+def copy_store(
+    txn: "lmdb.Transaction[bytes]", dbs: Databases, table: Table, source: Path, folder: Path
+) -> Path:
+    """Writes what `txn` sees into a new file of `folder`, for the caller to rename."""
+    path = folder / f"{DATA_FILE}.new"
+    path.unlink(missing_ok=True)
+    status = (source / DATA_FILE).stat()
+    try:
+        copy = open_files(path, subdir=False, durable=False, size=2 * status.st_size)
+        with copy.env:
+            path.chmod(status.st_mode)
+            with copy.env.begin(write=True) as out:
+                write_entry(out, 0, {})
+            _append(copy.env, copy.dbs.table, table.scan(b""))
+            _append(copy.env, copy.dbs.packs, txn.cursor(dbs.packs).iternext())
+            _append(copy.env, copy.dbs.node_index, txn.cursor(dbs.node_index).iternext())
+        sync_path(path)
+    except BaseException:
+        path.unlink(missing_ok=True)
+        raise
+    return path
+
+
+def _append(env: "lmdb.Environment", db: Any, items: Iterable[tuple[bytes, bytes]]) -> None:
+    rest, more = iter(items), True
+    while more:
+        with env.begin(write=True) as out:
+            cursor, size, more = out.cursor(db), 0, False
+            for key, value in rest:
+                if not cursor.put(key, value, append=True):
+                    raise lmdb.CorruptedError("keys are out of order")
+                if more := (size := size + len(key) + len(value)) > _STEP_BYTES:
+                    break

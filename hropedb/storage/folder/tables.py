@@ -1,0 +1,227 @@
+"""Documents, refs, snapshots and the log as rows of one table. docs/format.md lists the rows."""
+
+import zlib
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from hashlib import sha256
+from itertools import groupby, islice
+from typing import Any
+
+from hropedb.errors import CorruptionError
+from hropedb.rope.content import KINDS, Kind
+from hropedb.storage.backend import Space
+from hropedb.storage.folder.packs import PackTables
+from hropedb.storage.records import (
+    ACTIONS,
+    NO_NOTE,
+    Action,
+    Document,
+    Move,
+    Note,
+    Record,
+    Ref,
+    pack,
+    unpack,
+)
+
+_DOCUMENT, _NAME, _REF, _SNAPSHOT, _MOVE, _VALUE = b"d", b"n", b"r", b"s", b"m", b"v"
+_LAST_DOCUMENT, _LAST_MOVE = b"cd", b"cm"
+_NAME_KEY_SIZE = 448  # LMDB's keys stop at 511 bytes. A longer name is cut here, and hashed.
+_ID_KEY_DIGITS = 32
+
+
+def _name_key(name: str) -> bytes:
+    key = name.encode()
+    return key if len(key) < _NAME_KEY_SIZE else key[:_NAME_KEY_SIZE] + sha256(key).digest()
+
+
+def _under(table: bytes, doc: Document) -> bytes:
+    return table + doc.number.to_bytes(5)
+
+
+def _move_key(position: int) -> bytes:
+    return _MOVE + position.to_bytes(6)
+
+
+def _row(*fields: object) -> bytes:
+    body = pack(fields)
+    return body + zlib.crc32(body).to_bytes(4)
+
+
+def _fields(row: bytes, what: str) -> Any:
+    if zlib.crc32(body := row[:-4]) != int.from_bytes(row[-4:]):
+        raise CorruptionError(f"{what} is damaged")
+    return unpack(body, what)
+
+
+def _document(row: bytes) -> Document:
+    name, number, kind = _fields(row, "a document's record")
+    return Document(number, name, None if kind is None else KINDS[kind])
+
+
+def _ref(row: bytes) -> Ref:
+    name, snapshot, is_tag, time_us, _ = _fields(row, "a branch's record")
+    return Ref(name, snapshot and snapshot.hex(), is_tag, time_us)
+
+
+class Tables(PackTables):
+    """The `Reader` and `Writer` of a folder."""
+
+    __slots__ = ()
+
+    def _named(self, table: bytes, prefix: str, after: str) -> Iterator[bytes]:
+        """Rows in the order of their names, which is their keys' order except among cut names."""
+        start = max(prefix, after).encode()[:_NAME_KEY_SIZE]
+        key_prefix = prefix.encode()[:_NAME_KEY_SIZE]
+        if not start.startswith(key_prefix):
+            return
+        items = self._table.scan(table + key_prefix, start[len(key_prefix) :])
+        for _, group in groupby(items, lambda item: item[0][: len(table) + _NAME_KEY_SIZE]):
+            for name, row in sorted((_fields(row, "a name's record")[0], row) for _, row in group):
+                if name > after and name.startswith(prefix):
+                    yield row
+
+    def document(self, name: str) -> Document | None:
+        row = self._table.get(_DOCUMENT + _name_key(name))
+        return None if row is None else _document(row)
+
+    def documents(self, prefix: str, after: str, limit: int) -> list[Document]:
+        return list(map(_document, islice(self._named(_DOCUMENT, prefix, after), limit)))
+
+    def ref(self, doc: Document, name: str) -> Ref | None:
+        row = self._table.get(_under(_REF, doc) + _name_key(name))
+        return None if row is None else _ref(row)
+
+    def refs(self, doc: Document, after: str, limit: int) -> list[Ref]:
+        return list(map(_ref, islice(self._named(_under(_REF, doc), "", after), limit)))
+
+    def snapshot(self, doc: Document, snapshot_id: str) -> Record | None:
+        key = snapshot_id[:_ID_KEY_DIGITS]
+        body = self._table.get(_under(_SNAPSHOT, doc) + bytes.fromhex(key))
+        if body is None:
+            return None
+        record = Record.from_body(doc.name, body, key)
+        return record if record.id.startswith(snapshot_id) else None
+
+    def snapshot_keys(self, doc: Document, prefix: str, after: str, limit: int) -> list[str]:
+        table, prefix = _under(_SNAPSHOT, doc), prefix[:_ID_KEY_DIGITS]
+        whole_bytes = bytes.fromhex(prefix[: len(prefix) // 2 * 2])
+        items = self._table.scan(table + whole_bytes, bytes.fromhex(after)[len(whole_bytes) :])
+        keys = (key[len(table) :].hex() for key, _ in items)
+        return list(islice((key for key in keys if key > after and key.startswith(prefix)), limit))
+
+    def _last_move(self, ref_key: bytes) -> int:
+        row = self._table.get(ref_key)
+        return int(_fields(row, "a branch's record")[-1]) if row else 0
+
+    def _move(self, position: int, row: bytes, doc: str | None = None) -> tuple[Move, int]:
+        """The move, and the position of that ref's previous one."""
+        number, ref, is_tag, action, snapshot, time_us, gap, *note = _fields(row, "a log entry")
+        if doc is None and (name := self._table.get(_NAME + number.to_bytes(5))):
+            doc = _fields(name, "a document's record")[0]
+        to = snapshot and snapshot.hex()
+        move = Move(position, number, doc, ref, is_tag, ACTIONS[action], to, time_us, Note(*note))
+        return move, position - gap if gap else 0
+
+    def _moves_from(self, doc: Document, position: int) -> Iterator[Move]:
+        while row := self._table.get(_move_key(position)):
+            move, position = self._move(position, row, doc.name)
+            yield move
+
+    def moves(self, doc: Document, ref: str, before: int | None, limit: int) -> list[Move]:
+        if before is None:
+            last = self._last_move(_under(_REF, doc) + _name_key(ref))
+            return list(islice(self._moves_from(doc, last), limit))
+        moves = self._moves_from(doc, before)
+        first = next(moves, None)
+        if first is None or (first.doc_number, first.ref) != (doc.number, ref):
+            return []
+        return list(islice(moves, limit))
+
+    def changes(self, after: int, limit: int) -> list[Move]:
+        items = islice(self._table.scan(_MOVE, (after + 1).to_bytes(6)), limit)
+        return [self._move(int.from_bytes(key[1:]), row)[0] for key, row in items]
+
+    def last_position(self) -> int:
+        return int.from_bytes(self._table.get(_LAST_MOVE) or b"")
+
+    def value(self, space: Space, key: bytes) -> bytes | None:
+        return self._table.get(b"%b%c%b" % (_VALUE, space, key))
+
+    def values(self, space: Space, after: bytes, limit: int) -> list[tuple[bytes, bytes]]:
+        items = self._table.scan(b"%b%c" % (_VALUE, space), after + b"\0")
+        return [(key[2:], value) for key, value in islice(items, limit)]
+
+    @contextmanager
+    def savepoint(self) -> Iterator[None]:
+        before = dict(self._table.pending)
+        try:
+            yield
+        except BaseException:
+            self._table.pending = before
+            raise
+
+    def _count(self, counter: bytes) -> int:
+        number = int.from_bytes(self._table.get(counter) or b"") + 1
+        self._table.pending[counter] = number.to_bytes(6)
+        return number
+
+    def add_document(self, name: str, kind: Kind) -> Document:
+        doc = Document(self._count(_LAST_DOCUMENT), name, kind)
+        self._table.pending[_under(_NAME, doc)] = _row(name)
+        return self.set_kind(doc, kind)
+
+    def set_kind(self, doc: Document, kind: Kind | None) -> Document:
+        row = _row(doc.name, doc.number, kind and KINDS.index(kind))
+        self._table.pending[_DOCUMENT + _name_key(doc.name)] = row
+        return doc._replace(kind=kind)
+
+    def add_snapshot(self, doc: Document, snapshot_id: str, body: bytes) -> None:
+        key = _under(_SNAPSHOT, doc) + bytes.fromhex(snapshot_id[:_ID_KEY_DIGITS])
+        self._table.pending[key] = body
+
+    def move_ref(self, doc: Document, ref: Ref, action: Action, note: Note) -> None:
+        key = _under(_REF, doc) + _name_key(ref.name)
+        previous, position = self._last_move(key), self._count(_LAST_MOVE)
+        snapshot = ref.snapshot and bytes.fromhex(ref.snapshot)
+        self._table.pending[key] = _row(ref.name, snapshot, ref.is_tag, ref.time_us, position)
+        self._table.pending[_move_key(position)] = _row(
+            doc.number,
+            ref.name,
+            ref.is_tag,
+            ACTIONS.index(action),
+            snapshot,
+            ref.time_us,
+            previous and position - previous,
+            *(() if note == NO_NOTE else note),
+        )
+
+    def log_prune(self, doc: Document, time_us: int) -> None:
+        row = _row(doc.number, "", False, ACTIONS.index("prune"), None, time_us, 0)
+        self._table.pending[_move_key(self._count(_LAST_MOVE))] = row
+
+    def _drop(self, keys: Iterator[bytes]) -> None:
+        self._table.pending.update(dict.fromkeys(keys))
+
+    def drop_snapshots(self, doc: Document, keys: Collection[str]) -> None:
+        table = _under(_SNAPSHOT, doc)
+        self._drop(table + bytes.fromhex(key[:_ID_KEY_DIGITS]) for key in keys)
+
+    def drop_changes(self, positions: Collection[int]) -> None:
+        self._drop(map(_move_key, positions))
+
+    def _drop_ref(self, doc: Document, key: bytes) -> None:
+        self.drop_changes([move.position for move in self._moves_from(doc, self._last_move(key))])
+        self._table.pending[key] = None
+
+    def drop_ref(self, doc: Document, name: str) -> None:
+        self._drop_ref(doc, _under(_REF, doc) + _name_key(name))
+
+    def drop_document(self, doc: Document) -> None:
+        for key, _ in list(self._table.scan(_under(_REF, doc))):
+            self._drop_ref(doc, key)
+        self._drop(key for key, _ in self._table.scan(_under(_SNAPSHOT, doc)))
+        self._drop(iter((_DOCUMENT + _name_key(doc.name), _under(_NAME, doc))))
+
+    def set_value(self, space: Space, key: bytes, value: bytes | None) -> None:
+        self._table.pending[b"%b%c%b" % (_VALUE, space, key)] = value

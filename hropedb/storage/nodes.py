@@ -1,0 +1,177 @@
+"""Nodes in and out of packs, over any backend."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Collection
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+from hropedb import forking
+from hropedb.errors import CorruptionError
+from hropedb.rope.calls import FINGERPRINT_SIZE
+from hropedb.rope.packing import Batch, PackBody, new_cache, probe
+from hropedb.rope.tree import Source, Tree
+from hropedb.storage import blobs
+from hropedb.storage.backend import Location, NewPack, Reader, Search, Writer
+from hropedb.storage.blobs import Effort
+
+NODE_CACHE_BYTES = 64 << 20
+PACK_CACHE_BYTES = 24 << 20
+PACK_BYTES = 256 << 10
+LOOSE_BYTES = 64 << 10
+"""A commit's nodes stay loose up to this size."""
+
+_UNCHECKED_NODES = 8  # so few cost less to write than to look for; packing drops the repeats
+_PACKING_STEP_BYTES = 2 << 20
+
+
+class MissingNodeError(CorruptionError):
+    def __init__(self, fingerprint: bytes, located: bool) -> None:
+        super().__init__(f"node {fingerprint.hex()} is {'damaged' if located else 'missing'}")
+
+
+class Prepared(NamedTuple):
+    """The packs that store `batch`, so long as the packs in `relied_on` still hold the rest."""
+
+    batch: Batch
+    packs: list[NewPack]
+    relied_on: set[int]
+
+
+class Nodes:
+    """One store's caches, and the rules for which nodes go into which packs. Thread-safe."""
+
+    def __init__(self, cache_bytes: int = NODE_CACHE_BYTES) -> None:
+        self.written = 0
+        self._cache_bytes = cache_bytes
+        self._inherited: list[Any] = []
+        self._start()
+        forking.watch(self)
+
+    def _start(self) -> None:
+        self._cache = new_cache(self._cache_bytes)
+        self._lock = threading.Lock()
+        self._packs: OrderedDict[int, PackBody] = OrderedDict()
+
+    def reset_after_fork(self) -> None:
+        self._inherited.append(self._cache)  # another thread may have left it half changed
+        self._start()
+
+    def source(self, reader: Reader, uncommitted: Collection[int] = ()) -> Source:
+        """`uncommitted` packs stay out of the cache: an abort frees their numbers for reuse."""
+        return Source(self._cache, partial(self._fetch, reader, uncommitted))
+
+    def _fetch(
+        self, reader: Reader, uncommitted: Collection[int], wanted: bytes, found: Any
+    ) -> None:
+        count = len(wanted) // FINGERPRINT_SIZE
+        missing, located = count, set[int]()
+        for search in (Search.ANY, Search.ALL):
+            held = self._held() if search is Search.ANY else {}
+            for location in reader.locate(wanted, search, held):
+                if search is Search.ALL:
+                    located.update(location.hints[::2])
+                if body := self._body(location, held, location.pack not in uncommitted):
+                    missing -= body.supply(self._cache, location.hints, wanted, found)
+            if not missing:
+                return
+        index = next(i for i in range(count) if not found[i])
+        raise MissingNodeError(
+            wanted[index * FINGERPRINT_SIZE :][:FINGERPRINT_SIZE], index in located
+        )
+
+    def _held(self) -> dict[int, PackBody]:
+        with self._lock:
+            return dict(self._packs)
+
+    def _body(self, location: Location, held: dict[int, PackBody], keep: bool) -> PackBody | None:
+        try:
+            body = held[location.pack] if location.blob is None else blobs.unseal(location.blob)
+        except CorruptionError:
+            return None  # another pack may have the node
+        if keep and not location.loose:
+            with self._lock:
+                self._packs[location.pack] = body
+                self._packs.move_to_end(location.pack)
+                size = sum(pack.size_bytes for pack in self._packs.values())
+                while size > PACK_CACHE_BYTES or len(self._packs) > 128:
+                    size -= self._packs.popitem(last=False)[1].size_bytes
+        return body
+
+    def _without_stored(
+        self, reader: Reader, batch: Batch, search: Search
+    ) -> tuple[Batch, set[int]]:
+        """A node counts as stored only once it has been read back, so a write also mends damage."""
+        fingerprints, packs = batch.fingerprints(), set()
+
+        def look(found: Any) -> None:
+            for location in reader.locate(fingerprints, search, ()):
+                body = self._body(location, {}, keep=False)
+                if body and body.supply(None, location.hints, fingerprints, found):
+                    packs.add(location.pack)
+
+        stored = probe(len(batch), look)
+        return (batch.select(not is_stored for is_stored in stored) if packs else batch), packs
+
+    def prepare(self, reader: Reader, batch: Batch) -> Prepared:
+        """Does the slow part of storing a large batch, which needs no write transaction."""
+        fresh, relied_on = self._without_stored(reader, batch, Search.PACKED)
+        return Prepared(batch, self._packs_of(fresh), relied_on)
+
+    def add_prepared(self, writer: Writer, prepared: Prepared) -> list[int]:
+        if not writer.has_packs(prepared.relied_on):  # gc ran in between
+            prepared = self.prepare(writer, prepared.batch)
+        return self._add(writer, prepared.packs)
+
+    def add_tree(self, writer: Writer, tree: Tree) -> list[int]:
+        """Stores the nodes that were made for `tree`. Returns the numbers of the new packs."""
+        batch = Batch()
+        batch.add_tree(tree)
+        if len(batch) > _UNCHECKED_NODES:
+            batch, _ = self._without_stored(writer, batch, Search.ALL)
+        return self._add(writer, self._packs_of(batch))
+
+    def _add(self, writer: Writer, packs: list[NewPack]) -> list[int]:
+        self.written += sum([len(pack.fingerprints) for pack in packs]) // FINGERPRINT_SIZE
+        return writer.add_packs(packs)
+
+    def _packs_of(self, batch: Batch) -> list[NewPack]:
+        bodies = list(batch.bodies(PACK_BYTES))
+        if len(bodies) == 1 and len(bodies[0][0]) <= LOOSE_BYTES:
+            batch.copy_to(self._cache)  # the next edit will most likely be near this one
+            return [NewPack(blobs.seal(bodies[0][0], Effort.NONE), bodies[0][1], loose=True)]
+        return [
+            NewPack(
+                blobs.seal(body, Effort.QUICK, len(body) > PACK_BYTES * 0.9), names, loose=False
+            )
+            for body, names in bodies
+        ]
+
+    def pack_loose(self, writer: Writer) -> int | None:
+        """One bounded step, under the PACKING lock. Returns the last pack that it looked at."""
+        batch, last, size = Batch(), None, 0
+        for last in writer.pack_numbers(True, 0, 1024):
+            blob = writer.pack(last)
+            if blob is None:
+                continue
+            # A damaged one is kept under another number, for verify to name and gc to judge.
+            if not blobs.is_intact(blob):
+                writer.add_packs([NewPack(blob, b"", loose=False)])
+            with suppress(CorruptionError):
+                batch.add_pack(blobs.unseal(blob))
+            writer.drop_pack(last, None)
+            if (size := size + len(blob)) > _PACKING_STEP_BYTES:
+                break
+        fresh, _ = self._without_stored(writer, batch, Search.PACKED)
+        writer.add_packs(repack(fresh, Effort.STEADY))
+        return last
+
+
+def repack(batch: Batch, effort: Effort) -> list[NewPack]:
+    """Puts versions of the same regions into one compression window, level by level."""
+    batch.group_by_level()
+    return [
+        NewPack(blobs.seal(body, effort, settled=effort is Effort.TIGHT), fingerprints, loose=False)
+        for body, fingerprints in batch.bodies(blobs.MAX_BODY_BYTES - (1 << 20))
+    ]

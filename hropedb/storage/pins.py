@@ -1,0 +1,74 @@
+"""Roots that no snapshot holds yet, or any more: those of uploads and streamed reads in progress.
+
+While a collection runs, every new root, pinned or committed, is also queued for it. The collector
+empties that queue in the very transaction in which it deletes. So a write may reuse any stored
+node, however long it has been unreachable.
+"""
+
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from hropedb.errors import UnavailableError
+from hropedb.storage import paging
+from hropedb.storage.backend import Backend, Reader, Space, Writer
+from hropedb.storage.records import now_us, pack, unpack
+
+LEASE_US = 3600 * 1_000_000
+"""A pin that is not renewed for this long belongs to a process that died."""
+
+COLLECTOR = b"collector"
+
+
+def announce(writer: Writer, roots: Iterable[bytes]) -> None:
+    if writer.value(Space.SETTINGS, COLLECTOR) is not None:
+        for root in roots:
+            writer.set_value(Space.NEW_ROOTS, root, b"")
+
+
+class Held(NamedTuple):
+    key: bytes
+    expires_us: int
+    roots: list[bytes]
+    docs: list[str]
+
+
+def all_pins(reader: Reader) -> list[Held]:
+    pages = paging.values(paging.within(reader), Space.PINS)
+    return [Held(key, *unpack(value, "a pin")) for page in pages for key, value in page]
+
+
+class Pin:
+    def __init__(self, backend: Backend, key: bytes | None = None) -> None:
+        """With the `key` of another `Pin`, this is the same pin."""
+        self._backend = backend
+        self.key = key or os.urandom(16)
+        self._renewed_us = now_us() if key else 0
+
+    @property
+    def is_held(self) -> bool:
+        return self._renewed_us > 0
+
+    @property
+    def is_due(self) -> bool:
+        return now_us() - self._renewed_us > LEASE_US // 8
+
+    def check(self, reader: Reader) -> None:
+        if self.is_held and reader.value(Space.PINS, self.key) is None:
+            raise UnavailableError("the transfer stalled for so long that gc gave up on it")
+
+    def hold(self, writer: Writer, roots: Sequence[bytes], docs: Sequence[str] = ()) -> None:
+        """Keeps the trees of `roots`, and every snapshot of `docs`. Call `held` once committed."""
+        self.check(writer)
+        writer.set_value(Space.PINS, self.key, pack((now_us() + LEASE_US, roots, docs)))
+        announce(writer, roots)
+
+    def held(self) -> None:
+        self._renewed_us = now_us()
+
+    def release(self) -> None:
+        if self.is_held:
+            self._renewed_us = 0
+            with suppress(UnavailableError):  # then the lease ends it
+                self._backend.write(lambda writer: writer.set_value(Space.PINS, self.key, None))

@@ -1,0 +1,121 @@
+"""What a store records about documents, apart from their content."""
+
+import time
+from hashlib import sha256
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import msgpack
+
+from hropedb.errors import CorruptionError
+from hropedb.rope.content import KINDS, Kind
+
+FORMAT_VERSION = 1
+
+Action: TypeAlias = Literal["commit", "create", "reset", "forward", "delete", "prune"]
+ACTIONS: tuple[Action, ...] = ("commit", "create", "reset", "forward", "delete", "prune")
+
+
+def now_us() -> int:
+    return time.time_ns() // 1000
+
+
+def pack(value: object) -> bytes:
+    packed: bytes = msgpack.Packer(buf_size=512).pack(value)
+    return packed
+
+
+def unpack(data: bytes, what: str) -> Any:
+    try:
+        return msgpack.unpackb(data)
+    except (ValueError, TypeError, msgpack.UnpackException):
+        raise CorruptionError(f"{what} is damaged") from None
+
+
+class Document(NamedTuple):
+    """`number` is never used again. `kind` is None once deleted, while that can still be undone."""
+
+    number: int
+    name: str
+    kind: Kind | None
+
+
+class Note(NamedTuple):
+    """Who made a change, and why. `meta` is a JSON object, as text."""
+
+    author: str | None = None
+    message: str | None = None
+    meta: str | None = None
+
+
+NO_NOTE = Note()
+
+
+class Ref(NamedTuple):
+    """A branch or tag, as of its last move. `snapshot` is None if that move deleted it."""
+
+    name: str
+    snapshot: str | None
+    is_tag: bool
+    time_us: int
+
+
+class Move(NamedTuple):
+    """An entry of the change log: `ref` went to `snapshot`.
+
+    The action "prune" has no ref. It says that snapshots of the document were dropped, and `doc` is
+    None if the whole document was.
+    """
+
+    position: int
+    doc_number: int
+    doc: str | None
+    ref: str
+    is_tag: bool
+    action: Action
+    snapshot: str | None
+    time_us: int
+    note: Note
+
+
+class Record(NamedTuple):
+    """A snapshot. Its time is later than that of each parent, so time order is ancestry order."""
+
+    id: str
+    doc: str
+    kind: Kind
+    fingerprint: str
+    length: int
+    size_bytes: int
+    parents: tuple[str, ...]
+    time_us: int
+    note: Note
+
+    def body(self) -> bytes:
+        """The stored form: all but the id and the document."""
+        return pack(
+            (
+                KINDS.index(self.kind),
+                bytes.fromhex(self.fingerprint),
+                self.length,
+                self.size_bytes,
+                [bytes.fromhex(parent) for parent in self.parents],
+                self.time_us,
+                *self.note,
+            )
+        )
+
+    @staticmethod
+    def from_body(doc: str, body: bytes, id_prefix: str) -> "Record":
+        """Decodes a stored record, whose id must begin as its key says."""
+        snapshot = snapshot_id(doc, body)
+        if not snapshot.startswith(id_prefix):
+            raise CorruptionError(f"snapshot {id_prefix} of {doc!r} is damaged")
+        kind, root, length, size, parents, time_us, *note = unpack(body, "a snapshot")
+        ids = tuple(map(bytes.hex, parents))
+        return Record(
+            snapshot, doc, KINDS[kind], root.hex(), length, size, ids, time_us, Note(*note)
+        )
+
+
+def snapshot_id(doc: str, body: bytes) -> str:
+    return sha256(doc.encode() + b"\0" + body).hexdigest()

@@ -1,0 +1,259 @@
+"""What each operation does, inside a write transaction."""
+
+from collections.abc import Callable
+from typing import Any
+
+from hropedb.errors import (
+    AlreadyExistsError,
+    ConflictError,
+    InvalidInputError,
+    NotFoundError,
+)
+from hropedb.rope.content import Kind, check_fit, check_range, kind_of, mixed_kinds
+from hropedb.rope.tree import Tree, as_tree
+from hropedb.storage import pins
+from hropedb.storage.backend import Writer
+from hropedb.storage.nodes import Nodes
+from hropedb.storage.records import NO_NOTE, Action, Document, Record, Ref, now_us, snapshot_id
+from hropedb.storage.upload import Staged
+from hropedb.versioning import operations as ops
+from hropedb.versioning.replace import replace_unique
+from hropedb.versioning.service import At
+from hropedb.versioning.view import View, merge_bases
+
+
+def choose_kind(given: Kind, asked: Kind | None, stored: Kind | None, is_empty: bool) -> Kind:
+    """The kind of a write: the document's, else the one asked for, else the content's own."""
+    if asked and stored and asked != stored:
+        raise InvalidInputError(f"mixed kinds: the document is {stored}, not {asked}")
+    if stored and not asked and not is_empty:
+        check_fit(given, stored)
+    return stored or asked or given
+
+
+class Applier:
+    def __init__(self, writer: Writer, nodes: Nodes) -> None:
+        self.writer, self._nodes = writer, nodes
+        self._new_packs: list[int] = []
+        self.view = View(writer, nodes, self._new_packs)
+
+    def apply(self, op: ops.Operation) -> Record | None:
+        return _HANDLERS[type(op)](self, op)
+
+    def _branch(self, op: ops.Operation) -> tuple[Document, Ref]:
+        doc = self.view.document(op.doc)
+        ref = self._expected(doc, op)
+        if ref.is_tag:
+            raise InvalidInputError(f"{op.branch!r} is a tag, which never moves: fork it")
+        return doc, ref
+
+    def _expected(self, doc: Document, op: ops.Operation) -> Ref:
+        ref = self.view.ref(doc, op.branch)
+        if op.expect is not None and not (ref.snapshot or "").startswith(op.expect):
+            raise ConflictError(
+                f"{op.branch!r} of {op.doc!r} is at {ref.snapshot}, not at the expected {op.expect}"
+            )
+        return ref
+
+    def _operand(self, content: Any) -> Any:
+        """Stored content as a tree, and anything else as it is."""
+        if type(content) is ops.Span:
+            tree = self.view.tree_at(At(content.doc, content.snapshot))
+            start, stop = check_range(content.start, content.stop, content.unit)
+            return tree.slice(*tree.byte_range(start, stop, content.unit))
+        if type(content) is Staged:
+            content.pin.check(self.writer)
+            self._new_packs += self._nodes.add_prepared(self.writer, content.rest)
+            return self.view.source.load(content.tree.fingerprint)
+        return content
+
+    def _content(self, content: Any, asked: Kind | None, stored: Kind | None) -> Tree:
+        given = self._operand(content)
+        if isinstance(given, Tree):
+            return as_tree(given, choose_kind(given.kind, asked, stored, False))
+        return as_tree(given, choose_kind(kind_of(given), asked, stored, not given))
+
+    def add_snapshot(self, doc: Document, record: Record, tree: Tree) -> Record:
+        """Stores `record` under the id that it hashes to, with the new nodes of its tree."""
+        body = record.body()
+        record = Record(snapshot_id(doc.name, body), *record[1:])
+        self._new_packs += self._nodes.add_tree(self.writer, tree)
+        self.writer.add_snapshot(doc, record.id, body)
+        pins.announce(self.writer, (bytes.fromhex(record.fingerprint),))
+        return record
+
+    def _commit(
+        self, doc: Document, ref: Ref | None, op: ops.Operation, tree: Tree, *parents: Record
+    ) -> Record:
+        time_us = max(now_us(), ref.time_us + 1 if ref else 0, *[p.time_us + 1 for p in parents])
+        ids = tuple([parent.id for parent in parents])
+        root = tree.fingerprint.hex()
+        draft = Record(
+            "", op.doc, tree.kind, root, tree.length, tree.size_bytes, ids, time_us, op.note
+        )
+        record = self.add_snapshot(doc, draft, tree)
+        self.writer.move_ref(doc, Ref(op.branch, record.id, False, time_us), "commit", NO_NOTE)
+        return record
+
+    def move(
+        self, doc: Document, ref: Ref, to: Record | None, action: Action, op: ops.Operation
+    ) -> Record | None:
+        if to and to.kind != doc.kind:
+            raise mixed_kinds(to.kind, doc.kind or to.kind)
+        moved = Ref(ref.name, to and to.id, ref.is_tag, max(now_us(), ref.time_us + 1))
+        self.writer.move_ref(doc, moved, action, op.note)
+        return to
+
+    def open_document(self, name: str, kind: Kind) -> Document:
+        """Makes the document, or takes up the name of a deleted one."""
+        doc = self.writer.document(name)
+        if doc is None:
+            return self.writer.add_document(name, kind)
+        return doc if doc.kind else self.writer.set_kind(doc, kind)
+
+    def _exists(self, name: str) -> bool:
+        doc = self.writer.document(name)
+        return doc is not None and doc.kind is not None
+
+    def _create(self, op: ops.Write | ops.Append) -> Record:
+        if op.expect is not None:
+            raise ConflictError(f"there is no document {op.doc!r}, and {op.expect} was expected")
+        tree = self._content(op.content, op.kind, None)
+        doc = self.open_document(op.doc, tree.kind)
+        return self._commit(doc, self.writer.ref(doc, op.branch), op, tree)
+
+    def write(self, op: ops.Write) -> Record:
+        if op.create and not self._exists(op.doc):
+            return self._create(op)
+        if op.fresh:
+            raise AlreadyExistsError(f"the document {op.doc!r} already exists")
+        doc, ref = self._branch(op)
+        tree = self._content(op.content, op.kind, doc.kind)
+        return self._commit(doc, ref, op, tree, self.view.head(doc, ref))
+
+    def _change(self, op: ops.Operation, change: Callable[[Tree], Tree]) -> Record:
+        doc, ref = self._branch(op)
+        head = self.view.head(doc, ref)
+        return self._commit(doc, ref, op, change(self.view.tree(head)), head)
+
+    def append(self, op: ops.Append) -> Record:
+        if op.create and not self._exists(op.doc):
+            return self._create(op)
+
+        def extend(tree: Tree) -> Tree:
+            added = self._content(op.content, op.kind, tree.kind)
+            if op.line and tree.measure("line") > tree.rank(tree.size_bytes, "line"):
+                tree = tree.concatenate(b"\n")
+            return tree.concatenate(added)
+
+        return self._change(op, extend)
+
+    def patch(self, op: ops.Patch) -> Record:
+        edits = op.edits
+        if ops.Span in set(map(type, edits.inserts)):
+            edits = edits._replace(inserts=list(map(self._operand, edits.inserts)))
+        return self._change(op, lambda tree: tree.edit(edits, op.unit))
+
+    def replace(self, op: ops.Replace) -> Record:
+        return self._change(op, lambda tree: replace_unique(tree, op.old, self._operand(op.new)))
+
+    def merge(self, op: ops.Merge) -> Record | None:
+        from hropedb.versioning.merge import merge_snapshots
+
+        doc, ref = self._branch(op)
+        ours, theirs = self.view.head(doc, ref), self.view.find(doc, op.source)
+        if theirs.kind != ours.kind:
+            raise mixed_kinds(ours.kind, theirs.kind)
+        if op.resolved is not None:
+            parents = {ours.id: ours, theirs.id: theirs}.values()
+            return self._commit(doc, ref, op, self._content(op.resolved, None, doc.kind), *parents)
+        bases = merge_bases(self.writer, doc, ours.id, theirs.id)
+        if not bases:
+            raise NotFoundError(
+                f"{op.branch!r} and {op.source!r} have no merge base: they never had one, or "
+                "retention dropped it. Give the merged content as `resolved`"
+            )
+        if bases[0].id == theirs.id:
+            return ours
+        if bases[0].id == ours.id:
+            return self.move(doc, ref, theirs, "forward", op)
+        tree = merge_snapshots(self.view, doc, bases, ours, theirs)
+        return self._commit(doc, ref, op, tree, ours, theirs)
+
+    def fork(self, op: ops.Fork) -> Record | None:
+        doc = self.view.document(op.doc)
+        if op.at is None:
+            at = self.view.head(doc, self._expected(doc, op))
+        else:
+            if op.expect is not None:
+                self._expected(doc, op)
+            at = self.view.find(doc, op.at)
+        old = self.writer.ref(doc, op.name)
+        if old and old.snapshot:
+            sort = "tag" if old.is_tag else "branch"
+            raise AlreadyExistsError(f"{op.doc!r} already has a {sort} {op.name!r}")
+        return self.move(
+            doc, Ref(op.name, None, op.is_tag, old.time_us if old else 0), at, "create", op
+        )
+
+    def reset(self, op: ops.Reset) -> Record | None:
+        doc, ref = self._branch(op)
+        return self.move(doc, ref, self.view.find(doc, op.at), "reset", op)
+
+    def remove(self, op: ops.Remove) -> None:
+        doc = self.view.document(op.doc)
+        ref = self._expected(doc, op)
+        if ref.is_tag != op.is_tag:
+            raise NotFoundError(
+                f"{op.doc!r} has no {'tag' if op.is_tag else 'branch'} {op.branch!r}"
+            )
+        self.move(doc, ref, None, "delete", op)
+        if not any(self.view.live_refs(doc)):
+            self.writer.set_kind(doc, None)
+
+    def restore(self, op: ops.Restore) -> Record | None:
+        doc = self.view.document(op.doc, even_deleted=True)
+        ref = self.writer.ref(doc, op.branch)
+        if ref and ref.snapshot:
+            raise AlreadyExistsError(f"{op.branch!r} of {op.doc!r} is not deleted")
+        before = self.writer.moves(doc, op.branch, None, 2)[1:]
+        last = self.writer.snapshot(doc, before[0].snapshot or "") if before else None
+        if ref is None or last is None:
+            raise NotFoundError(f"{op.doc!r} has no deleted {op.branch!r} within the undo window")
+        if op.expect is not None and not last.id.startswith(op.expect):
+            raise ConflictError(f"{op.branch!r} was at {last.id}, not at the expected {op.expect}")
+        return self.move(self.open_document(op.doc, last.kind), ref, last, "create", op)
+
+    def delete(self, op: ops.Delete) -> None:
+        doc = self.view.document(op.doc, even_deleted=op.purge)
+        if op.expect is not None:
+            self._expected(doc, op)
+        if op.purge:
+            self.writer.drop_document(doc)
+            self.writer.log_prune(doc, now_us())
+            return
+        for ref in list(self.view.live_refs(doc)):
+            self.move(doc, ref, None, "delete", op)
+        self.writer.set_kind(doc, None)
+
+    def check(self, op: ops.Check) -> None:
+        doc = self.writer.document(op.doc)
+        ref = doc and self.writer.ref(doc, op.branch)
+        head = ref.snapshot if ref else None
+        if (head and head[: len(op.expect or head)]) != op.expect:
+            raise ConflictError(f"{op.branch!r} of {op.doc!r} has moved since it was read")
+
+
+_HANDLERS: dict[type, Callable[[Applier, Any], Record | None]] = {
+    ops.Write: Applier.write,
+    ops.Append: Applier.append,
+    ops.Patch: Applier.patch,
+    ops.Replace: Applier.replace,
+    ops.Merge: Applier.merge,
+    ops.Fork: Applier.fork,
+    ops.Reset: Applier.reset,
+    ops.Remove: Applier.remove,
+    ops.Restore: Applier.restore,
+    ops.Delete: Applier.delete,
+    ops.Check: Applier.check,
+}

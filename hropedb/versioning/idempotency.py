@@ -1,0 +1,89 @@
+"""Keys that make a retried write land once. A result holds no name and no content."""
+
+from array import array
+from collections.abc import Sequence
+from dataclasses import fields
+from hashlib import sha256
+
+import msgpack
+
+from hropedb.errors import ConflictError
+from hropedb.rope.content import to_bytes
+from hropedb.rope.tree import Tree
+from hropedb.storage import paging
+from hropedb.storage.backend import KEY_LOCK, Backend, Reader, Space, Writer
+from hropedb.storage.records import Record, now_us, pack, unpack
+from hropedb.storage.upload import Staged
+from hropedb.versioning.operations import Operation
+
+KEY_LIFE_US = 24 * 3600 * 1_000_000
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Operation):
+        return [type(value).__name__, *(getattr(value, field.name) for field in fields(value))]
+    if isinstance(value, Tree | Staged):
+        return {"tree": (value if isinstance(value, Tree) else value.tree).fingerprint}
+    if isinstance(value, array):
+        return {value.typecode: to_bytes(value)}
+    if isinstance(value, tuple):
+        return list(value)
+    return repr(value)
+
+
+def lock_name(key: bytes) -> str:
+    return KEY_LOCK + key.hex()
+
+
+class Receipt:
+    def __init__(self, key: str, operations: Sequence[Operation]) -> None:
+        self._operations = operations
+        self.key = sha256(key.encode()).digest()[:20]
+        request = msgpack.packb(
+            list(operations), default=_plain, strict_types=True, unicode_errors="surrogatepass"
+        )
+        self._digest = sha256(request).digest()[:20]
+
+    def replay(self, reader: Reader) -> list[Record | None] | None:
+        """The results of the first try, if there was one and no purge has taken them."""
+        stored = reader.value(Space.IDEMPOTENCY, self.key)
+        if stored is None:
+            return None
+        time_us, digest, results = unpack(stored, "an idempotency key")
+        if now_us() - time_us > KEY_LIFE_US:
+            return None
+        if digest != self._digest:
+            raise ConflictError("that idempotency key was used for another write")
+        records: list[Record | None] = []
+        for op, result in zip(self._operations, results, strict=True):
+            doc = reader.document(op.doc)
+            if result and (doc is None or doc.number != result[0]):
+                return None
+            records.append(reader.snapshot(doc, result[1].hex()) if result and doc else None)
+            if result and records[-1] is None:
+                raise ConflictError("that write has landed, and retention has dropped its snapshot")
+        return records
+
+    def keep(self, writer: Writer, records: list[Record | None]) -> None:
+        results = []
+        for record in records:
+            doc = record and writer.document(record.doc)
+            results.append((doc.number, bytes.fromhex(record.id)[:16]) if record and doc else None)
+        writer.set_value(Space.IDEMPOTENCY, self.key, pack((now_us(), self._digest, results)))
+
+
+def drop_expired(backend: Backend) -> None:
+    def is_expired(value: bytes | None) -> bool:
+        return value is not None and now_us() - unpack(value, "a key")[0] > KEY_LIFE_US
+
+    def drop(keys: list[bytes]) -> None:
+        def work(writer: Writer) -> None:
+            for key in keys:
+                if is_expired(writer.value(Space.IDEMPOTENCY, key)):
+                    writer.set_value(Space.IDEMPOTENCY, key, None)
+
+        backend.write(work, list(map(lock_name, keys)))
+
+    for page in paging.values(backend.read, Space.IDEMPOTENCY):
+        if keys := [key for key, value in page if is_expired(value)]:
+            drop(keys)

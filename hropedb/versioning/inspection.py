@@ -1,0 +1,109 @@
+"""Walks over a whole store that change nothing: verify and stats."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from hropedb.errors import CorruptionError
+from hropedb.storage import paging
+from hropedb.storage.backend import Backend, Reader, Search
+from hropedb.storage.census import Census, Counted, list_packs, read_packs
+from hropedb.storage.records import Document
+from hropedb.versioning.service import Problem, Stats, VerifyReport
+
+
+def verify(backend: Backend) -> VerifyReport:
+    with backend.collecting(), Census() as census:
+        return _Verifier(backend, census).run()
+
+
+class _Verifier:
+    def __init__(self, backend: Backend, census: Census) -> None:
+        self._backend, self._census = backend, census
+        self._faults: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)
+        self._snapshots = self._nodes = 0
+
+    @contextmanager
+    def _noting(self, *affected: tuple[str, str]) -> Iterator[None]:
+        try:
+            yield
+        except CorruptionError as error:
+            self._faults[str(error)] += affected
+
+    def run(self) -> VerifyReport:
+        read = self._backend.read
+        with self._noting():
+            for pack in read_packs(self._backend, list_packs(self._backend, with_loose=True)):
+                read(partial(self._check_pack, pack=pack))
+            for doc in paging.documents(read):
+                for keys in paging.snapshot_keys(read, doc):
+                    read(partial(self._check_snapshots, doc=doc, keys=keys))
+                with self._noting():
+                    read(partial(self._check_refs, doc=doc))
+            for _ in paging.changes(read, 0):
+                pass  # reading an entry checks it
+        problems = [Problem(fault, snapshots) for fault, snapshots in self._faults.items()]
+        return VerifyReport(self._snapshots, self._nodes, problems)
+
+    def _check_pack(self, reader: Reader, pack: Counted) -> None:
+        """Notes only the nodes that a read would find, so that a hole in the index shows too."""
+        self._nodes += len(pack.nodes)
+        if not pack.is_intact:
+            self._faults[f"pack {pack.number} is damaged"] += ()
+        else:
+            locations = reader.locate(pack.nodes.fingerprints(), Search.PACKED, [pack.number])
+            indexed = {
+                i
+                for location in locations
+                if location.pack == pack.number
+                for i, slot in zip(location.hints[::2], location.hints[1::2], strict=True)
+                if i == slot
+            }
+            self._census.note(pack.nodes.select(i in indexed for i in range(len(pack.nodes))))
+
+    def _check_snapshots(self, reader: Reader, doc: Document, keys: list[str]) -> None:
+        source = self._census.source(reader)
+        for key in keys:
+            self._snapshots += 1
+            with self._noting((doc.name, key)):
+                record = reader.snapshot(doc, key)
+                if record and (
+                    fault := self._census.reach(source, bytes.fromhex(record.fingerprint))
+                ):
+                    self._faults[fault].append((doc.name, record.id))
+
+    def _check_refs(self, reader: Reader, doc: Document) -> None:
+        for ref in paging.refs(paging.within(reader), doc):
+            if ref.snapshot and not reader.snapshot_keys(doc, ref.snapshot, "", 1):
+                fault = f"snapshot {ref.snapshot}, {ref.name!r} of {doc.name!r}, is missing"
+                self._faults[fault].append((doc.name, ref.snapshot))
+
+
+def stats(backend: Backend, prefix: str) -> Stats:
+    counts = Counter[str]()
+
+    def count(reader: Reader, doc: Document, keys: list[str]) -> None:
+        source = census.source(reader)
+        for record in filter(None, (reader.snapshot(doc, key) for key in keys)):
+            counts.update(snapshots=1, logical=record.size_bytes)
+            census.reach(source, bytes.fromhex(record.fingerprint))
+
+    with Census() as census:
+        for pack in read_packs(backend, [] if prefix else list_packs(backend, with_loose=True)):
+            census.note(pack.nodes)
+        for doc in paging.documents(backend.read, prefix):
+            counts["documents"] += doc.kind is not None
+            refs = paging.refs(backend.read, doc)
+            counts.update("tags" if ref.is_tag else "branches" for ref in refs if ref.snapshot)
+            for keys in paging.snapshot_keys(backend.read, doc):
+                backend.read(partial(count, doc=doc, keys=keys))
+    return Stats(
+        documents=counts["documents"],
+        branches=counts["branches"],
+        tags=counts["tags"],
+        snapshots=counts["snapshots"],
+        logical_bytes=counts["logical"],
+        unique_bytes=census.leaf_bytes,
+        disk_bytes=None if prefix else backend.disk_bytes(),
+    )

@@ -1,0 +1,229 @@
+"""The `Service` itself, over a backend."""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from hropedb import limits
+from hropedb.errors import InvalidInputError, NotFoundError
+from hropedb.rope.content import Edit, Flat
+from hropedb.rope.tree import Tree
+from hropedb.storage import open_backend
+from hropedb.storage.backend import Backend
+from hropedb.storage.nodes import Nodes
+from hropedb.storage.records import Move, Record, Ref
+from hropedb.versioning.checks import check_count, check_label, check_name, check_ref_name
+from hropedb.versioning.commit import Committer
+from hropedb.versioning.operations import Operation
+from hropedb.versioning.service import (
+    At,
+    DocInfo,
+    GcReport,
+    Match,
+    Page,
+    Query,
+    Retention,
+    Sorted,
+    Stats,
+    Stream,
+    VerifyReport,
+)
+from hropedb.versioning.streaming import open_stream
+from hropedb.versioning.view import View, Walk
+
+if TYPE_CHECKING:
+    from hropedb.catalog import Catalog
+    from hropedb.versioning.heads import Heads
+
+T = TypeVar("T")
+
+
+def open_store(location: str, create: bool = True) -> "Store":
+    return Store(open_backend(location, create))
+
+
+def _page_size(limit: int) -> int:
+    limits.PAGE_ITEMS.check(check_count(limit, "limit", 1))
+    return limit
+
+
+def _position(cursor: str) -> int:
+    if not (cursor.isascii() and cursor.isdigit() and len(cursor) < 15):
+        raise InvalidInputError("that cursor is not one of this listing")
+    return int(cursor)
+
+
+def _frontier(cursor: str) -> list[str]:
+    if not re.fullmatch(r"[0-9a-f]{64}(\.[0-9a-f]{64})*", cursor):
+        raise InvalidInputError("that cursor is not one of this listing")
+    return cursor.split(".")
+
+
+class Store:
+    """Thread-safe. Whatever a plain read does not need is imported on first use."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self.nodes = Nodes()
+        self.committer = Committer(backend, self.nodes)
+
+    @cached_property
+    def _catalog(self) -> "Catalog":
+        from hropedb.catalog import Catalog
+
+        return Catalog(self.backend)
+
+    @cached_property
+    def _heads(self) -> "Heads":
+        from hropedb.versioning.heads import Heads
+
+        return Heads()
+
+    def look(self, work: Callable[[View], T]) -> T:
+        return self.backend.read(lambda reader: work(View(reader, self.nodes)))
+
+    def commit(
+        self, operations: Sequence[Operation], key: str | None = None
+    ) -> list[Record | None]:
+        return self.committer.commit(operations, key)
+
+    def resolve(self, at: At) -> Record:
+        return self.look(lambda view: view.resolve(at))
+
+    def read(self, at: At, start: int, stop: int | None, unit: str | None) -> tuple[Record, bytes]:
+        def work(view: View) -> tuple[Record, bytes]:
+            tree = view.tree(record := view.resolve(at))
+            return record, tree.read(*tree.byte_range(start, stop, unit))
+
+        return self.look(work)
+
+    def stream(self, at: At, start: int, stop: int | None, unit: str | None) -> Stream:
+        return open_stream(self.backend, self.nodes, at, start, stop, unit)
+
+    def measure(self, at: At, unit: str | None) -> int:
+        return self.look(lambda view: view.tree_at(at).measure(unit))
+
+    def lcp(self, a: At, b: At, unit: str | None) -> int:
+        return self.look(lambda view: view.tree_at(a).lcp(view.tree_at(b), unit))
+
+    def diff(self, a: At, b: At, unit: str | None) -> list[Edit]:
+        from hropedb.versioning.diff import diff
+
+        return self.look(lambda view: diff(view.tree_at(a), view.tree_at(b), unit))
+
+    def match(self, content: "Flat | Tree | At", prefix: str) -> Match | None:
+        check_label(prefix, "the prefix")
+        self.backend.settle_log()
+        return self._heads.match(self.look, content, prefix)
+
+    def sort(self, ats: Sequence[At], block_size: int) -> Sorted:
+        from hropedb.versioning.heads import sort_snapshots
+
+        check_count(block_size, "block_size", 1)
+        return self.look(lambda view: sort_snapshots(view, ats, block_size))
+
+    def ref(self, doc: str, name: str) -> Ref:
+        return self.look(lambda view: view.ref(view.document(doc), check_ref_name(name)))
+
+    def docs(self, prefix: str, cursor: str | None, limit: int) -> Page[DocInfo]:
+        prefix, after = check_label(prefix, "the prefix"), check_label(cursor or "", "the cursor")
+        found = self.backend.read(lambda reader: reader.documents(prefix, after, _page_size(limit)))
+        live = [DocInfo(doc.name, doc.kind) for doc in found if doc.kind]
+        return Page(live, found[-1].name if len(found) == limit else None)
+
+    def refs(self, doc: str, cursor: str | None, limit: int) -> Page[Ref]:
+        after = check_label(cursor or "", "the cursor")
+        found = self.look(
+            lambda view: view.reader.refs(view.document(doc), after, _page_size(limit))
+        )
+        live = [ref for ref in found if ref.snapshot]
+        return Page(live, found[-1].name if len(found) == limit else None)
+
+    def log(self, at: At, cursor: str | None, limit: int) -> Page[Record]:
+        def work(view: View) -> Page[Record]:
+            start = [view.resolve(at).id] if cursor is None else _frontier(cursor)
+            walk = Walk(view.reader, view.document(at.doc), start)
+            return Page(list(islice(walk, _page_size(limit))), ".".join(walk.frontier) or None)
+
+        return self.look(work)
+
+    def moves(self, doc: str, ref: str, cursor: str | None, limit: int) -> Page[Move]:
+        def work(view: View) -> list[Move]:
+            before = None if cursor is None else _position(cursor)
+            document = view.document(doc, even_deleted=True)
+            return view.reader.moves(document, check_ref_name(ref), before, _page_size(limit))
+
+        found = self.look(work)
+        if not found and cursor is None:
+            raise NotFoundError(f"{doc!r} has no branch or tag {ref!r}")
+        return Page(found, str(found[-1].position) if len(found) == limit else None)
+
+    def changes(self, prefix: str, after: int | None, limit: int) -> tuple[list[Move], int]:
+        check_label(prefix, "the prefix")
+        self.backend.settle_log()
+        if after is None:
+            return [], self.backend.read(lambda reader: reader.last_position())
+        position = _position(str(after))
+        found = self.backend.read(lambda reader: reader.changes(position, _page_size(limit)))
+        wanted = [move for move in found if move.ref and (move.doc or "").startswith(prefix)]
+        return wanted, found[-1].position if found else position
+
+    def search(self, query: Query, cursor: str | None, limit: int) -> Page[Record]:
+        if query.doc is not None:
+            check_name(query.doc)
+        check_label(query.prefix, "the prefix")
+        check_label(query.author or "", "the author")
+        found, following = self._catalog.search(
+            **query._asdict(), cursor=cursor, limit=_page_size(limit)
+        )
+
+        def load(view: View) -> list[Record]:
+            docs = {name: view.reader.document(name) for name, _ in found}
+            pairs = [
+                (doc, snapshot) for name, snapshot in found if (doc := docs[name]) and doc.kind
+            ]
+            return [record for pair in pairs if (record := view.reader.snapshot(*pair))]
+
+        return Page(self.look(load), following)
+
+    def update_catalog(self) -> None:
+        self._catalog.catch_up()
+
+    def retention(self) -> dict[str, Retention]:
+        from hropedb.versioning.retention import load_rules
+
+        return self.backend.read(load_rules)
+
+    def set_retention(self, prefix: str, rule: Retention) -> None:
+        from hropedb.versioning.retention import store_rule
+
+        self.backend.write(lambda writer: store_rule(writer, prefix, rule))
+
+    def stats(self, prefix: str) -> Stats:
+        from hropedb.versioning.inspection import stats
+
+        return stats(self.backend, check_label(prefix, "the prefix"))
+
+    def verify(self) -> VerifyReport:
+        from hropedb.versioning.inspection import verify
+
+        return verify(self.backend)
+
+    def gc(self, dry_run: bool) -> GcReport:
+        from hropedb.versioning.retention import collect_garbage
+
+        return collect_garbage(self.backend, self.nodes, dry_run)
+
+    def compact(self) -> None:
+        self._catalog.replace_after(self.backend.compact)
+
+    def backup(self, folder: str) -> None:
+        self.backend.backup(Path(folder).expanduser())
+
+    def close(self) -> None:
+        if "_catalog" in vars(self):
+            self._catalog.close()
+        self.backend.close()

@@ -1,0 +1,74 @@
+"""Reading a range in pieces, each in a short transaction of its own."""
+
+from collections.abc import Generator
+from contextlib import suppress
+from functools import partial
+
+from hropedb.errors import CorruptionError, NotFoundError, UnavailableError
+from hropedb.storage.backend import Backend, Reader, Writer
+from hropedb.storage.nodes import Nodes
+from hropedb.storage.pins import Pin
+from hropedb.storage.records import Record
+from hropedb.versioning.service import At, Stream
+from hropedb.versioning.view import View
+
+CHUNK_BYTES = 1 << 20
+
+
+def open_stream(
+    backend: Backend, nodes: Nodes, at: At, start: int, stop: int | None, unit: str | None
+) -> Stream:
+    def begin(reader: Reader) -> tuple[Record, range, bytes]:
+        view = View(reader, nodes)
+        tree = view.tree(record := view.resolve(at))
+        span = range(*tree.byte_range(start, stop, unit))
+        return record, span, tree.read(span.start, min(span.start + CHUNK_BYTES, span.stop))
+
+    record, span, first = backend.read(begin)
+    chunks = _Reading(backend, nodes, record).chunks(first, span[len(first) :])
+    next(chunks)  # takes the pin now, and makes `close` release it
+    return Stream(record, len(span), chunks)
+
+
+class _Reading:
+    def __init__(self, backend: Backend, nodes: Nodes, record: Record) -> None:
+        self._backend, self._nodes, self._record = backend, nodes, record
+        self._pin = Pin(backend)
+
+    def chunks(self, first: bytes, rest: range) -> Generator[bytes, None, None]:
+        try:
+            if rest:
+                self._hold(is_first=True)
+            yield b""
+            if first:
+                yield first
+            for start in rest[::CHUNK_BYTES]:
+                if self._pin.is_due:
+                    self._hold(is_first=False)
+                stop = min(start + CHUNK_BYTES, rest.stop)
+                yield self._backend.read(partial(self._read, start=start, stop=stop))
+        finally:
+            self._pin.release()
+
+    def _check_stored(self, reader: Reader) -> None:
+        doc = reader.document(self._record.doc)
+        if doc is None or reader.snapshot(doc, self._record.id) is None:
+            raise NotFoundError(f"snapshot {self._record.id} was dropped while it was being read")
+
+    def _hold(self, is_first: bool) -> None:
+        def hold(writer: Writer) -> None:
+            if is_first:
+                self._check_stored(writer)
+            self._pin.hold(writer, [bytes.fromhex(self._record.fingerprint)])
+
+        if is_first or self._pin.is_held:
+            with suppress(UnavailableError):  # a full disk must not stop a read
+                self._backend.write(hold)
+                self._pin.held()
+
+    def _read(self, reader: Reader, start: int, stop: int) -> bytes:
+        try:
+            return View(reader, self._nodes).tree(self._record).read(start, stop)
+        except CorruptionError:
+            self._check_stored(reader)
+            raise
