@@ -9,7 +9,7 @@ import typer
 
 from hropedb.errors import HropeError
 
-_COMMAND_MODULES: tuple[str, ...] = ()
+_COMMAND_MODULES: tuple[str, ...] = ("export", "run")
 
 
 def build_app() -> typer.Typer:
@@ -21,6 +21,9 @@ def build_app() -> typer.Typer:
         store: Annotated[
             str, typer.Option(envvar="HROPEDB_STORE", help="A folder, or an http or postgresql URL.")
         ] = ".hropedb",
+        token: Annotated[
+            str | None, typer.Option(envvar="HROPEDB_TOKEN", help="For a server that asks for one.")
+        ] = None,
     ) -> None:
         """A versioned store for what language models read."""
         context.obj = store

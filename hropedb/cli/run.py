@@ -1,0 +1,224 @@
+"""`run` and `warm`: live traffic to an engine, with its own counts beside the prediction."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from hropedb.cli import prompting as shared
+from hropedb.cli import workload
+from hropedb.cli.output import JsonFlag, print_json, print_table, progress, warn
+
+if TYPE_CHECKING:
+    from hropedb.export import Engine, Prompt, Result
+
+commands = typer.Typer()
+
+ResultsOption = Annotated[
+    Path | None,
+    typer.Option(
+        "--output", "-o", metavar="FILE", help="Keep the answers here, and resume from it."
+    ),
+]
+CompareFlag = Annotated[
+    bool, typer.Option("--compare", help="Also run the input order. Both runs start cold.")
+]
+ColdFlag = Annotated[bool, typer.Option("--cold", help="Reuse nothing cached before this run.")]
+ConcurrencyOption = Annotated[
+    int, typer.Option(min=1, max=1024, help="Requests in flight to each vLLM or SGLang replica.")
+]
+
+_COLUMNS = {
+    "requests": "requests",
+    "prompt_tokens": "prompt tokens",
+    "predicted_cached_tokens": "cached: predicted",
+    "cached_tokens": "cached: reported",
+    "computed_tokens": "computed",
+}
+
+
+@commands.command()
+def run(
+    context: typer.Context,
+    requests: workload.RequestsArgument,
+    engine: shared.EnginesOption,
+    chunks: workload.ChunksOption = None,
+    k: workload.TopOption = None,
+    output: ResultsOption = None,
+    compare: CompareFlag = False,
+    cold: ColdFlag = False,
+    concurrency: ConcurrencyOption = 32,
+    engine_key: shared.EngineKeyOption = None,
+    tokenizer: shared.TokenizerOption = None,
+    model: shared.ModelOption = None,
+    max_tokens: shared.MaxTokensOption = None,
+    params: shared.ParamsOption = "{}",
+    limit: workload.LimitOption = None,
+    snapshots: shared.SnapshotsOption = None,
+    method: workload.MethodOption = "auto",
+    pin: workload.PinOption = 0,
+    pin_at: workload.PinAtOption = "end",
+    window: workload.WindowOption = None,
+    seed: workload.SeedOption = 0,
+    system: shared.SystemOption = None,
+    system_file: shared.SystemFileOption = None,
+    template: shared.TemplateOption = "{chunks}{question}",
+    chunk_template: shared.ChunkTemplateOption = None,
+    ranking: shared.RankingFlag = False,
+    json: JsonFlag = False,
+) -> None:
+    """Send planned prompts to an engine, and show predicted beside reported cached tokens.
+
+    Answers take up to 128 tokens, or one where they are neither kept nor compared.
+    """
+    from hropedb import export
+    from hropedb.export.files import manifest_path, write_manifest
+    from hropedb.export.results import agreement, read_answers
+
+    fields = shared.request_params(params, max_tokens)
+    if not output and not compare:
+        fields.setdefault("max_tokens", 1)
+    options: dict[str, Any] = {
+        "params": fields,
+        "concurrency": concurrency,
+        "cold": cold or compare,
+    }
+    resumed = {result.id for result in read_answers(output)} if output else set()
+    if output and resumed and not snapshots and manifest_path(output).exists():
+        snapshots = manifest_path(output)
+
+    with shared.open_engines(engine, engine_key, model) as engines:
+        prompts = shared.read_prompts(
+            context, shared.choose_tokenizer(tokenizer, engines), snapshots
+        )
+        shared.warn_of_costly_plan(prompts)
+        for each in engines:
+            _introduce(each, quiet=json)
+        if output and not resumed:
+            output.touch()
+            write_manifest(output, prompts.manifest())
+        results = _send(
+            "Planned order", prompts, len(prompts), engines=engines, output=output, **options
+        )
+        report = export.summarize(results) | {"resumed": len(resumed)}
+        if compare:
+            answered = {result.id for result in results if result.error is None}
+            given = (prompt for prompt in prompts.as_given() if prompt.id in answered)
+            baseline = _send("Input order", given, len(answered), engines=engines, **options)
+            same, compared = agreement(results, baseline)
+            report["input_order"] = export.summarize(baseline)
+            report["answer_agreement"] = same / compared if compared else None
+    _caution(results, engines, kept=output is not None)
+    if json:
+        print_json(report | {"engines": [_facts(each) for each in engines]})
+    else:
+        _print_report(report)
+    if report["failed"] and not report["requests"]:
+        raise typer.Exit(1)
+
+
+def _facts(engine: "Engine") -> dict[str, Any]:
+    names = ("url", "kind", "model", "block_tokens", "caches", "context_tokens", "cache_tokens")
+    return {name: getattr(engine, name) for name in names}
+
+
+def _introduce(engine: "Engine", quiet: bool) -> None:
+    caches = "slots" if engine.kind == "llama.cpp" else "ranks"
+    sizes = {
+        "block size": engine.block_tokens,
+        caches: engine.caches,
+        "context": engine.context_tokens,
+    }
+    if not quiet:
+        known = [f"{name} {size:,}" if size else f"{name} unknown" for name, size in sizes.items()]
+        shared.say(f"{engine.url}: {engine.kind} engine, {engine.model}, {', '.join(known)}")
+    if not engine.caching:
+        warn(f"prefix caching is switched off at {engine.url}")
+    if engine.clears_idle_slots:
+        warn(
+            f"{engine.url} empties its idle slots, so only one is used; "
+            f"start it with `--parallel {engine.caches}` to use them all"
+        )
+
+
+def _send(label: str, prompts: Iterable["Prompt"], total: int, **options: Any) -> list["Result"]:
+    from hropedb.export import run
+
+    def tokenized() -> Iterator["Prompt"]:
+        with progress("Tokenizing", total) as advance:
+            for prompt in prompts:
+                yield prompt
+                advance(1)
+
+    arriving = run(tokenized(), **options)
+    first = list(islice(arriving, 1))  # by now the first bar is done
+    results = []
+    with progress(label, total) as advance:
+        for result in chain(first, arriving):
+            if result.error:
+                warn(f"request {result.id}: {result.error}")
+            results.append(result)
+            advance(1)
+    return results
+
+
+def _caution(results: list["Result"], engines: list["Engine"], kept: bool) -> None:
+    silent = {r.engine for r in results if r.error is None and r.cached_tokens is None}
+    for engine in engines:
+        if engine.url in silent:
+            remedy = f"; start it with {engine.report_flag}" if engine.report_flag else ""
+            warn(f"{engine.url} reports no cached tokens{remedy}")
+    if kept and (cut := sum(result.finish_reason == "length" for result in results)):
+        warn(f"answers cut short by --max-tokens or the context: {cut:,}")
+
+
+def _print_report(report: dict[str, Any]) -> None:
+    def row(label: str, summary: dict[str, Any]) -> list[object]:
+        counts = ["unknown" if summary[name] is None else summary[name] for name in _COLUMNS]
+        seconds = summary["mean_first_token_seconds"]
+        return [label, *counts, "-" if seconds is None else f"{seconds * 1000:,.0f} ms"]
+
+    baseline = report.get("input_order")
+    rows = [row("planned", report), *([row("input", baseline)] if baseline else [])]
+    print_table(["order", *_COLUMNS.values(), "mean first token"], rows)
+    if baseline and baseline["computed_tokens"] and report["computed_tokens"]:
+        saving = 1 - report["computed_tokens"] / baseline["computed_tokens"]
+        print(f"The plan computed {abs(saving):.1%} {'fewer' if saving >= 0 else 'more'} tokens.")
+    if report.get("answer_agreement") is not None:
+        print(
+            f"The two orders gave the same answer to {report['answer_agreement']:.1%} of requests."
+        )
+    if report["resumed"]:
+        print(f"Answered before this run: {report['resumed']:,}.")
+    if report["failed"]:
+        print(f"Failed: {len(report['failed']):,}.")
+
+
+@commands.command()
+def warm(
+    context: typer.Context,
+    engine: shared.EnginesOption,
+    budget: Annotated[int, typer.Option(min=1, help="The most tokens to load into each replica.")],
+    docs: shared.DocsArgument = None,
+    prefix: shared.PrefixOption = "",
+    branch: shared.BranchOption = None,
+    engine_key: shared.EngineKeyOption = None,
+    tokenizer: shared.TokenizerOption = None,
+    model: shared.ModelOption = None,
+    json: JsonFlag = False,
+) -> None:
+    """Load the prefixes that most stored branches share into an engine's cache."""
+    from hropedb import export
+
+    with shared.open_engines(engine, engine_key, model) as engines:
+        prompts = shared.read_branches(context, shared.choose_tokenizer(tokenizer, engines))
+        loaded = [(each.url, p) for each in engines for p in export.warm(prompts, each, budget)]
+    if json:
+        print_json({"prefixes": [{"engine": url, **held._asdict()} for url, held in loaded]})
+    elif loaded:
+        rows = [(url, held.length, len(held.users), held.fingerprint[:12]) for url, held in loaded]
+        print_table(["engine", "tokens", "users", "fingerprint"], rows)
+    else:
+        print("Nothing to load: these branches share no whole block that fits the budget.")

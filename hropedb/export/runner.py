@@ -1,0 +1,240 @@
+"""Sends prompts to engines, keeping them busy without losing hits."""
+
+import hashlib
+import json
+import secrets
+import threading
+from array import array
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from os import PathLike
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any
+
+from hropedb.errors import InvalidInputError, UnavailableError
+from hropedb.export.engines import Completion, Engine, RefusedError
+from hropedb.export.hits import BlockCache, Cache, SlotCache, shared_with_previous
+from hropedb.export.lanes import Lane
+from hropedb.export.prompt import Prompt, ids_of
+from hropedb.export.results import Result, read_answers, recording
+from hropedb.planner.replicas import cut_points
+
+_DEFAULT_PARAMS = {"max_tokens": 128, "temperature": 0}
+_ASSUMED_CACHE_TOKENS = 1_000_000
+_RESERVED_PARAMS = ("prompt", "model", "stream", "stream_options", "n", "id_slot")
+
+
+@dataclass(eq=False)
+class _Job:
+    ids: "array[int]"
+    result: Result
+
+
+@dataclass(eq=False)
+class _Route:
+    """A run of jobs on its way to one of an engine's caches."""
+
+    engine: Engine
+    cache: int
+    jobs: list[_Job]
+    lane: Lane
+    model: Cache | None
+    params: dict[str, Any]
+    first_params: dict[str, Any] = field(default_factory=dict)
+
+
+def run(
+    prompts: Iterable[Prompt],
+    engines: Engine | Sequence[Engine],
+    *,
+    params: Mapping[str, Any] | None = None,
+    concurrency: int = 32,
+    cold: bool = False,
+    output: str | PathLike[str] | None = None,
+) -> Iterator[Result]:
+    """Sends `prompts`, which are in serving order, and yields each result as it arrives.
+
+    `params` go into every request. `concurrency` is for each vLLM or SGLang cache; a llama.cpp slot
+    takes one prompt at a time. A `cold` run reuses nothing that the engines held before it.
+
+    Each result is appended to `output` before it is yielded. Answers that the file already has
+    are yielded first and not asked for again.
+    """
+    engines = [engines] if isinstance(engines, Engine) else list(engines)
+    params = {**_DEFAULT_PARAMS, **(params or {})}
+    _check(engines, params, concurrency)
+    jobs = [_job(prompt, engines[0].model, params) for prompt in prompts]
+    with ExitStack() as stack:
+        record = None
+        if output is not None:
+            answered = read_answers(Path(output))
+            jobs = _unanswered(jobs, answered, output)
+            record = stack.enter_context(recording(Path(output), answered))
+            yield from answered
+        for result in _serve(jobs, engines, params, concurrency, cold):
+            if record:
+                record(result)
+            yield result
+
+
+def _check(engines: list[Engine], params: dict[str, Any], concurrency: int) -> None:
+    if not engines:
+        raise InvalidInputError("a run needs an engine")
+    if len({engine.url for engine in engines}) < len(engines):
+        raise InvalidInputError("an engine is named twice")
+    if len(models := {engine.model for engine in engines}) > 1:
+        raise InvalidInputError(
+            f"replicas must serve one model, not {' and '.join(sorted(models))}"
+        )
+    if reserved := [name for name in _RESERVED_PARAMS if name in params]:
+        raise InvalidInputError(f"the parameter {reserved[0]} is set by the run itself")
+    for name, value in (("max_tokens", params["max_tokens"]), ("concurrency", concurrency)):
+        if type(value) is not int or value < 1:
+            raise InvalidInputError(f"{name} must be a whole number from 1 up, not {value!r}")
+
+
+def _job(prompt: Prompt, model: str, params: dict[str, Any]) -> _Job:
+    ids = ids_of(prompt)
+    # Messages rather than ids, since some chat templates put today's date in the prompt.
+    identity = json.dumps([model, params, prompt.messages or ids], sort_keys=True)
+    digest = hashlib.sha256(identity.encode()).hexdigest()[:32]
+    result = Result(prompt.id, len(ids), chunk_spans=prompt.chunk_spans, digest=digest)
+    return _Job(array("I", ids), result)
+
+
+def _unanswered(jobs: list[_Job], answered: list[Result], output: object) -> list[_Job]:
+    digests = {job.result.id: job.result.digest for job in jobs}
+    for result in answered:
+        if digests.get(result.id) != result.digest:
+            raise InvalidInputError(
+                f"{output} is from another run: its answer to {result.id!r} had another prompt, "
+                "model or parameters. Delete the file, or name another"
+            )
+    done = {result.id for result in answered}
+    return [job for job in jobs if job.result.id not in done]
+
+
+def _serve(
+    jobs: list[_Job], engines: list[Engine], params: dict[str, Any], concurrency: int, cold: bool
+) -> Iterator[Result]:
+    """Refuses what can't fit, sends the rest, and hands a lost replica's share to the others."""
+    context = max(engine.context_tokens or float("inf") for engine in engines)
+    for job in jobs:
+        if not job.ids:
+            yield replace(job.result, error="the prompt is empty")
+        elif len(job.ids) >= context:
+            reason = f"the prompt has {len(job.ids):,} tokens, and the context only {context:,}"
+            yield replace(job.result, error=reason)
+    waiting = dict.fromkeys(job for job in jobs if 0 < len(job.ids) < context)
+    if cold:  # llama.cpp ignores a salt, and `_route` has its slots read nothing instead
+        params = params | {"cache_salt": secrets.token_hex(16)}
+    lost: dict[Engine, UnavailableError] = {}
+    while waiting:
+        caches = [
+            (e, cache) for e in engines if e not in lost for cache in range(_usable_caches(e))
+        ]
+        if not caches:
+            raise UnavailableError(f"{lost.popitem()[1]}; {len(waiting):,} prompts are unanswered")
+        shares = zip(caches, _split(list(waiting), len(caches)), strict=False)
+        routes = [_route(*cache, share, params, concurrency, cold) for cache, share in shares]
+        for job, result in _dispatch(routes, lost):
+            del waiting[job]
+            yield result
+
+
+def _usable_caches(engine: Engine) -> int:
+    """Slots that are emptied whenever they pause would lose their runs' hits: one does better."""
+    return 1 if engine.clears_idle_slots else engine.caches
+
+
+def _split(jobs: list[_Job], ways: int) -> list[list[_Job]]:
+    prompts = [job.ids for job in jobs]
+    cuts = cut_points([len(ids) for ids in prompts], shared_with_previous(prompts), ways)
+    return [jobs[start:stop] for start, stop in pairwise(cuts)]
+
+
+def _route(
+    engine: Engine,
+    cache: int,
+    jobs: list[_Job],
+    params: dict[str, Any],
+    concurrency: int,
+    cold: bool,
+) -> _Route:
+    slotted = engine.kind == "llama.cpp"
+    room_tokens = engine.cache_tokens or _ASSUMED_CACHE_TOKENS
+    lane = Lane(
+        [job.ids for job in jobs],
+        width=1 if slotted else concurrency,
+        room_tokens=room_tokens,
+        leaders_first=engine.kind in ("SGLang", "unknown"),  # vLLM shares within a batch
+    )
+    model: Cache | None = None
+    if slotted:
+        model = SlotCache()
+    elif engine.block_tokens:
+        model = BlockCache(engine.block_tokens, room_tokens if engine.caching else 0)
+    first_params = {"cache_prompt": False} if cold and slotted else {}
+    return _Route(engine, cache, jobs, lane, model, params, first_params)
+
+
+def _dispatch(
+    routes: list[_Route], lost: dict[Engine, UnavailableError]
+) -> Iterator[tuple[_Job, Result]]:
+    """Runs the routes until each is done or its engine is in `lost`.
+
+    Only this thread touches lanes and cache models. Each request has a thread that reports to it:
+    None when the prompt has been read, and then the answer or an error.
+    """
+    reports: SimpleQueue[tuple[_Route, int, Completion | Exception | None]] = SimpleQueue()
+
+    def send(route: _Route, index: int, params: dict[str, Any]) -> None:
+        outcome: Completion | Exception
+        try:
+            outcome = route.engine.complete(
+                route.jobs[index].ids,
+                params,
+                cache=route.cache,
+                on_first_token=lambda: reports.put((route, index, None)),
+            )
+        except Exception as error:
+            outcome = error
+        reports.put((route, index, outcome))
+
+    predicted: dict[_Job, int | None] = {}  # of the jobs in flight
+    while True:
+        for route in routes:
+            while route.engine not in lost and (index := route.lane.take()) is not None:
+                job = route.jobs[index]
+                predicted[job] = route.model.serve(job.ids) if route.model else None
+                arguments = route, index, _params_for(route, index)
+                threading.Thread(target=send, args=arguments, daemon=True).start()
+        if not predicted:
+            return
+        route, index, outcome = reports.get()
+        if outcome is None:
+            route.lane.was_read(index)
+            continue
+        route.lane.finish(index)
+        job = route.jobs[index]
+        result = replace(job.result, engine=route.engine.url)
+        prediction = predicted.pop(job)
+        if isinstance(outcome, Completion):
+            yield job, replace(result, predicted_cached_tokens=prediction, **vars(outcome))
+        elif isinstance(outcome, RefusedError):
+            yield job, replace(result, error=str(outcome))
+        elif isinstance(outcome, UnavailableError):
+            lost[route.engine] = outcome
+        else:
+            raise outcome
+
+
+def _params_for(route: _Route, index: int) -> dict[str, Any]:
+    params = route.params | (route.first_params if index == 0 else {})
+    if route.engine.context_tokens:  # SGLang refuses an answer that might not fit
+        room = route.engine.context_tokens - len(route.jobs[index].ids)
+        params["max_tokens"] = max(1, min(params["max_tokens"], room))
+    return params
