@@ -14,18 +14,18 @@ from hropedb.sdk.inputs import (
     paged,
     split_options,
 )
-from hropedb.sdk.snapshot import Content, Move, Snapshot, public_move
+from hropedb.sdk.snapshot import Content, Move, Place, Snapshot, public_move
 from hropedb.versioning import operations as ops
 from hropedb.versioning.service import At, Service
 
 R = TypeVar("R")
 
-Revision: TypeAlias = "str | Snapshot | Branch"
+Revision: TypeAlias = "str | Place"
 """A branch, a tag, an id or an id prefix, or one of the same document's objects."""
 
 
 def ref_in(doc: str, revision: Revision) -> str:
-    if not isinstance(revision, Content):
+    if not isinstance(revision, Place):
         return revision
     at = revision._at()
     if at.doc != doc:

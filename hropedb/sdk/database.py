@@ -13,7 +13,7 @@ from hropedb.sdk.chat import Chat
 from hropedb.sdk.documents import DocumentWrites
 from hropedb.sdk.inputs import paged, to_microseconds
 from hropedb.sdk.prefixes import PrefixTree, build_prefix_tree
-from hropedb.sdk.snapshot import Content, Move, Snapshot, public_move
+from hropedb.sdk.snapshot import Move, Place, Snapshot, public_move
 from hropedb.sdk.transaction import Transaction
 from hropedb.versioning import operations as ops
 from hropedb.versioning.checks import check_count, meta_text
@@ -52,7 +52,7 @@ def connect(
 
 
 def _place(content: Any) -> At:
-    if not isinstance(content, Content):
+    if not isinstance(content, Place):
         raise InvalidInputError(f"expected a branch or a snapshot, not {type(content).__name__}")
     return content._at()
 
@@ -102,26 +102,26 @@ class Database(DocumentWrites[Snapshot, Branch]):
     def transaction(self, *, idempotency_key: str | None = None) -> Transaction:
         return Transaction(self._service, idempotency_key)
 
-    def lcp(self, a: Content, b: Content, *, unit: Unit | None = None, block_size: int = 1) -> int:
+    def lcp(self, a: Place, b: Place, *, unit: Unit | None = None, block_size: int = 1) -> int:
         """The longest common prefix of two branches or snapshots, in whole blocks of units."""
         return _whole_blocks(self._service.lcp(_place(a), _place(b), unit), block_size)
 
-    def diff(self, a: Content, b: Content, *, unit: Unit | None = None) -> list[Edit]:
+    def diff(self, a: Place, b: Place, *, unit: Unit | None = None) -> list[Edit]:
         """Edits that turn `a` into `b`, each applying to the result of the one before."""
         return self._service.diff(_place(a), _place(b), unit)
 
     def match(
-        self, content: Value | Rope | Content, *, prefix: str = "", block_size: int = 1
+        self, content: Value | Rope | Place, *, prefix: str = "", block_size: int = 1
     ) -> Match | None:
         """The head that shares the longest prefix with `content`, among documents under `prefix`.
 
         None if no branch there has the content's kind.
         """
-        wanted = _place(content) if isinstance(content, Content) else unwrap(content)
+        wanted = _place(content) if isinstance(content, Place) else unwrap(content)
         found = self._service.match(wanted, prefix)
         return found and found._replace(length=_whole_blocks(found.length, block_size))
 
-    def prefix_tree(self, heads: Iterable[Content], *, block_size: int = 1) -> PrefixTree:
+    def prefix_tree(self, heads: Iterable[Place], *, block_size: int = 1) -> PrefixTree:
         """What branches or snapshots share, and the order that visits them depth first."""
         found = self._service.sort(list(map(_place, heads)), block_size)
         return build_prefix_tree(self._service, found)
@@ -132,6 +132,20 @@ class Database(DocumentWrites[Snapshot, Branch]):
         """Names that begin with `prefix`, in order of code point."""
         found = paged(lambda cursor, size: self._service.docs(prefix, cursor, size), limit, after)
         return [doc.name for doc in found]
+
+    def heads(
+        self,
+        prefix: str = "",
+        at: str = "main",
+        *,
+        as_of: datetime | None = None,
+        after: str | None = None,
+        limit: int | None = None,
+    ) -> Iterator[Snapshot]:
+        """`checkout` of each of those `docs` that has the branch or tag, a page at a time."""
+        query = prefix, at, to_microseconds(as_of, "as_of")
+        found = paged(lambda cursor, size: self._service.heads(*query, cursor, size), limit, after)
+        return (Snapshot(self._service, record) for record in found)
 
     def branches(self, doc: str) -> list[str]:
         return self._refs(doc, is_tag=False)

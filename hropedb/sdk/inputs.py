@@ -13,7 +13,7 @@ from hropedb.versioning.operations import Content, Insert, Readable, Span
 from hropedb.versioning.service import Page
 
 if TYPE_CHECKING:
-    from hropedb.sdk.snapshot import Snapshot
+    from hropedb.sdk.snapshot import Version
 
 T = TypeVar("T")
 
@@ -27,7 +27,7 @@ _FIRST_PAGE, _LARGEST_PAGE = 32, 1000
 class WriteOptions(TypedDict, total=False):
     """What every write takes."""
 
-    expect: "str | Snapshot | None"
+    expect: "str | Version | None"
     """The head that the writer last saw. If the branch has moved, the write changes nothing."""
     author: str | None
     message: str | None

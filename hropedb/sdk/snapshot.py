@@ -14,14 +14,20 @@ from hropedb.versioning.operations import Span
 from hropedb.versioning.service import At, Service
 
 
-class Content:
+class Place:
+    """A snapshot, branch or chat, of the blocking interface or of the one for asyncio."""
+
+    __slots__ = ()
+
+    def _at(self) -> At:
+        raise NotImplementedError
+
+
+class Content(Place):
     """The reading that snapshots and branches share. Ranges are half-open, and never clamped."""
 
     __slots__ = ("_service",)
     _service: Service
-
-    def _at(self) -> At:
-        raise NotImplementedError
 
     def read(self, start: int = 0, stop: int | None = None, *, unit: Unit | None = None) -> Any:
         """A str, bytes, or a list of token ids, by the document's kind."""
@@ -49,13 +55,11 @@ class Content:
         return (Snapshot(service, record) for record in found)
 
 
-class Snapshot(Content):
-    """One version of a document."""
+class Version(Place):
+    """All that a snapshot knows without asking the store."""
 
-    __slots__ = ("_record",)
-
-    def __init__(self, service: Service, record: records.Record) -> None:
-        self._service, self._record = service, record
+    __slots__ = ()
+    _record: records.Record
 
     def _at(self) -> At:
         return At(self._record.doc, self._record.id)
@@ -115,13 +119,22 @@ class Snapshot(Content):
         return Span(self.doc, self.id, start, stop, unit)
 
     def __eq__(self, other: object) -> bool:
-        return self.id == other.id if isinstance(other, Snapshot) else NotImplemented
+        return self.id == other.id if isinstance(other, Version) else NotImplemented
 
     def __hash__(self) -> int:
         return hash(self.id)
 
     def __repr__(self) -> str:
         return f"<Snapshot {self.id[:12]} of {self.doc!r}>"
+
+
+class Snapshot(Version, Content):
+    """One version of a document."""
+
+    __slots__ = ("_record",)
+
+    def __init__(self, service: Service, record: records.Record) -> None:
+        self._service, self._record = service, record
 
 
 def _meta(note: records.Note) -> dict[str, Any]:

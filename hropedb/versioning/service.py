@@ -157,6 +157,11 @@ class Service(Protocol):
     def docs(self, prefix: str, cursor: str | None, limit: int) -> Page[DocInfo]:
         """By name. The cursor is the name to start after, as in `refs`."""
 
+    def heads(
+        self, prefix: str, ref: str, as_of_us: int | None, cursor: str | None, limit: int
+    ) -> Page[Record]:
+        """`resolve` for each document that has the ref, paged like `docs`."""
+
     def refs(self, doc: str, cursor: str | None, limit: int) -> Page[Ref]: ...
 
     def log(self, at: At, cursor: str | None, limit: int) -> Page[Record]: ...

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -133,6 +134,22 @@ class Store:
         found = self.backend.read(lambda reader: reader.documents(prefix, after, _page_size(limit)))
         live = [DocInfo(doc.name, doc.kind) for doc in found if doc.kind]
         return Page(live, found[-1].name if len(found) == limit else None)
+
+    def heads(
+        self, prefix: str, ref: str, as_of_us: int | None, cursor: str | None, limit: int
+    ) -> Page[Record]:
+        prefix, after = check_label(prefix, "the prefix"), check_label(cursor or "", "the cursor")
+        check_name(ref, "the ref")
+
+        def work(view: View) -> Page[Record]:
+            found, records = view.reader.documents(prefix, after, _page_size(limit)), []
+            for doc in found:
+                with suppress(NotFoundError):
+                    if doc.kind:
+                        records.append(view.find(doc, ref, as_of_us))
+            return Page(records, found[-1].name if len(found) == limit else None)
+
+        return self.look(work)
 
     def refs(self, doc: str, cursor: str | None, limit: int) -> Page[Ref]:
         after = check_label(cursor or "", "the cursor")
