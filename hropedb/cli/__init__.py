@@ -9,7 +9,7 @@ import typer
 
 from hropedb.errors import HropeError
 
-_COMMAND_MODULES: tuple[str, ...] = ("export", "run")
+_COMMAND_MODULES: tuple[str, ...] = ("plan", "export", "run")
 
 
 def build_app() -> typer.Typer:

@@ -32,5 +32,5 @@ class LiveTrie:
 
     @property
     def name_count(self) -> int:
-        """The names in use are among this many of the last placed, besides one window's."""
+        """The most names that it can be holding."""
         return int(lib.hplan_online_names(self._handle))

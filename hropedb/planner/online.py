@@ -2,7 +2,6 @@
 
 import threading
 from array import array
-from collections import OrderedDict
 from collections.abc import Hashable
 
 from hropedb.planner import cache, kernels
@@ -25,8 +24,7 @@ class OnlinePlanner:
     def __init__(self, capacity: int | None = None) -> None:
         self._live = LiveTrie(cache.capacity_tokens(capacity))
         self._lock = threading.Lock()
-        self._names: OrderedDict[Hashable, int] = OrderedDict()  # least recently placed first
-        self._spare_names: list[int] = []
+        self._names = _Names()
 
     def place(
         self, requests: Requests, weights: Weights = None, *, context: Hashable = None
@@ -45,7 +43,7 @@ class OnlinePlanner:
         """The most tokens that each request could reuse now. Changes nothing."""
         window = Problem.of(requests, weights)
         with self._lock:
-            names = [self._names.get((context, chunk), _UNKNOWN) for chunk in window.ids]
+            names = [self._names.find((context, chunk)) for chunk in window.ids]
             return self._live.match(window, array("I", names))
 
     def warm(self, plan: Plan, *, context: Hashable = None) -> None:
@@ -62,19 +60,40 @@ class OnlinePlanner:
         self, window: Problem, context: Hashable, settings: object
     ) -> tuple[Problem, kernels.Served]:
         with self._lock:
-            names = array("I", [self._name((context, chunk)) for chunk in window.ids])
+            names = array("I", [self._names.use((context, chunk)) for chunk in window.ids])
+            self._names.unplaced += len(names)
             placed = self._live.place(window, names, settings)
-            self._forget_names(len(names))
+            self._names.unplaced -= len(names)
+            self._names.age(self._live.name_count)
             return placed
 
-    def _name(self, key: Hashable) -> int:
-        name = self._names.get(key)
-        if name is not None:
-            self._names.move_to_end(key)
-            return name
-        name = self._names[key] = self._spare_names.pop() if self._spare_names else len(self._names)
+
+class _Names:
+    """Small numbers for chunks, taken back once the kernels have forgotten those.
+
+    The kernels forget the least recently placed first. So when as many chunks have been placed in
+    this generation as they can be holding, they hold none that only the last generation used.
+    """
+
+    def __init__(self) -> None:
+        self._current: dict[Hashable, int] = {}
+        self._last: dict[Hashable, int] = {}
+        self._spare: list[int] = []
+        self.unplaced = 0  # used in this generation by calls that were interrupted
+
+    def find(self, key: Hashable) -> int:
+        return self._current.get(key, self._last.get(key, _UNKNOWN))
+
+    def use(self, key: Hashable) -> int:
+        name = self._current.get(key)
+        if name is None:
+            name = self._last.pop(key, None)
+            if name is None:
+                name = self._spare.pop() if self._spare else len(self._current) + len(self._last)
+            self._current[key] = name
         return name
 
-    def _forget_names(self, window_names: int) -> None:
-        for _ in range(len(self._names) - self._live.name_count - window_names):
-            self._spare_names.append(self._names.popitem(last=False)[1])
+    def age(self, held: int) -> None:
+        if len(self._current) - self.unplaced >= held:
+            self._spare += self._last.values()
+            self._last, self._current, self.unplaced = self._current, {}, 0

@@ -7,6 +7,10 @@ from hropedb.planner import cache, kernels, replicas
 from hropedb.planner.problem import Problem
 
 
+def saving(cost: int, baseline_cost: int) -> float:
+    return 1 - cost / baseline_cost if baseline_cost else 0.0
+
+
 class Plan:
     """An order for each request's chunks, and an order in which to serve the requests.
 
@@ -59,7 +63,7 @@ class Plan:
     @property
     def saving(self) -> float:
         """The fraction of `baseline_cost` that is saved. Pins can make it negative."""
-        return 1 - self.cost / self.baseline_cost if self.baseline_cost else 0.0
+        return saving(self.cost, self.baseline_cost)
 
     @property
     def gap(self) -> float:

@@ -2,15 +2,15 @@
  * take some noise that dies away.
  */
 #include "methods.h"
-#include <stdlib.h>
-static int64_t tune(const char *n, int64_t d) { char *v = getenv(n); return v ? atoll(v) : d; }
 
 enum {
-    SCALE = 1 << 8,   /* gains and temperatures are in 1/SCALE of a token */
-    STAGES = 64,      /* of cooling; the last few are at zero */
-    FROZEN_STAGES = 2,
+    SCALE = 256,       /* scores and temperatures are in 1/SCALE of a token */
+    HOT = 64,          /* the first temperature, in 1/SCALE of the mean chunk's weight */
+    COLD = 10,         /* and the last */
+    STAGES = 64,       /* of cooling */
+    FROZEN_STAGES = 2, /* at the end, with no noise */
+    PROBES = 8,        /* requests near which a move looks for a place */
 };
-static int64_t PROBES, HOT, COLD;
 
 typedef struct {
     forest *f;
@@ -72,8 +72,8 @@ static void score_path(annealer *a, uint32_t node) {
         a->path[length++] = node;
     }
     int64_t carried = a->below[node], overlap_above = 0;
-        for (uint32_t i = 0; i < f->nodes[node].size; i++)
-            overlap_above += a->marked[f->nodes[node].chunks[i]];
+    for (uint32_t i = 0; i < f->nodes[node].size; i++)
+        overlap_above += a->marked[f->nodes[node].chunks[i]];
     while (length > 0) {
         node = a->path[--length];
         span chunks = forest_chunks(f, node);
@@ -118,7 +118,6 @@ static void move_subtree(annealer *a, uint32_t node) {
 void anneal(forest *f, const annealing *settings) {
     work *w = f->w;
     const problem *p = f->p;
-    PROBES = tune("PROBES", 8); HOT = tune("HOT", 80); COLD = tune("COLD", 12);
     size_t node_limit = 2 * (size_t)p->request_count + 1;
     annealer a = {.f = f,
                   .settings = settings,
@@ -135,7 +134,8 @@ void anneal(forest *f, const annealing *settings) {
     uint32_t node = 0;
     for (int stage = STAGES - 1; stage >= 0; stage--) {
         int64_t warm_stages = STAGES - FROZEN_STAGES, heat = stage - FROZEN_STAGES;
-        a.temperature = heat < 0 ? 0 : mean_weight * (COLD + (HOT - COLD) * heat / warm_stages) / 256;
+        a.temperature =
+            heat < 0 ? 0 : mean_weight * (COLD + (HOT - COLD) * heat / warm_stages) / SCALE;
         uint64_t deadline = w->steps + settings->budget / STAGES;
         for (uint64_t visits = settings->sweeps * f->count / STAGES + 1;
              visits > 0 && w->steps < deadline; visits--) {

@@ -59,7 +59,8 @@ static void bound(work *w, const problem *p, hplan_bounds *bounds) {
     *bounds = (hplan_bounds){easy, easy, easy};
     for (const problem *part = reduced.parts; part < reduced.parts + reduced.part_count; part++) {
         work_mark mark = w->top;
-        uint64_t tree = tree_bound(w, part, share(&reduced, part, TREE_STEPS, TREE_STEPS_A_REQUEST));
+        uint64_t tree =
+            tree_bound(w, part, share(&reduced, part, TREE_STEPS, TREE_STEPS_A_REQUEST));
         work_release(w, mark);
         uint64_t dual = dual_bound(w, part, share(&reduced, part, DUAL_STEPS, 0));
         work_release(w, mark);

@@ -10,8 +10,8 @@
 #include "methods.h"
 
 enum {
-    WIDEST = 64,        /* chunks that count in one request: dropping some only lowers the optimum */
-    STEPS_A_WORD = 40,  /* makes the budget a limit on memory too */
+    WIDEST = 64,       /* chunks that count in one request: dropping some only lowers the optimum */
+    STEPS_A_WORD = 40, /* makes the budget a limit on memory too */
     EMPTY_SET = 0,
 };
 
@@ -184,14 +184,10 @@ static problem narrowed(work *w, const problem *p) {
     }
     return (problem){p->request_count, p->chunk_count, starts, chunks, p->weights};
 }
-#include <stdlib.h>
-#include <stdio.h>
-static int64_t tune(const char *n, int64_t d) { char *v = getenv(n); return v ? atoll(v) : d; }
 
 uint64_t dual_bound(work *w, const problem *part, uint64_t budget) {
     uint32_t count = part->request_count;
     uint64_t deadline = w->steps + budget, bound = 0;
-    uint64_t SLACK = tune("SLACK", 4);
     lattice l = {.w = w,
                  .p = narrowed(w, part),
                  .buckets = new_filled(w, 1, NONE),
@@ -211,7 +207,7 @@ uint64_t dual_bound(work *w, const problem *part, uint64_t budget) {
             ranking_set(&open, l.nodes[node_of[r]].request = r, UINT64_MAX);
     }
     for (uint32_t r; w->steps < deadline && open.keys[r = ranking_top(&open)] > 0;) {
-        uint64_t small = ~open.keys[r] + ~open.keys[r] / SLACK;
+        uint64_t small = ~open.keys[r] + ~open.keys[r] / 4;
         l.search++;
         l.inside_count = l.cut_size = 0;
         enclose(&l, node_of[r]);
@@ -225,6 +221,5 @@ uint64_t dual_bound(work *w, const problem *part, uint64_t budget) {
         if (!has_cut)
             l.nodes[node_of[r]].request = NONE;
     }
-    if (tune("DEBUG", 0) && count > 200) fprintf(stderr, "dual: %u requests %u nodes %lu steps\n", count, l.node_count, w->steps + budget - deadline);
     return bound;
 }

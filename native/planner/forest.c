@@ -138,7 +138,7 @@ void forest_graft(forest *f, uint32_t node, uint32_t target) {
 
 forest forest_new(work *w, const problem *p, const merge *merges, uint32_t merge_count) {
     uint32_t root = p->request_count;
-    forest f = {w,        p,    NEW(w, forest_node, 2 * (size_t)root + 1),          root,
+    forest f = {w,        p,    NEW(w, forest_node, 2 * (size_t)root + 1),   root,
                 root + 1, NONE, NEW(w, uint32_t, (size_t)p->chunk_count + 1)};
     f.nodes[root].parent = NONE;
     for (uint32_t r = 0; r < root; r++) {

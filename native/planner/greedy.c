@@ -124,8 +124,9 @@ uint32_t merge_greedily(work *w, const problem *p, uint64_t budget, merge *merge
         uint32_t before = length > 1 ? chain[length - 2].cluster : NONE;
         uint64_t limit = (deadline - MIN(deadline, w->steps)) / remaining;
         g.clusters[last].seen = NONE;
-        neighbour nearest = find_nearest(&g, last, (neighbour){before, chain[length - 1].overlap},
-                                         MAX(limit, FEWEST_STEPS_A_SEARCH + 64 * (uint64_t)g.clusters[last].size));
+        neighbour nearest =
+            find_nearest(&g, last, (neighbour){before, chain[length - 1].overlap},
+                         MAX(limit, FEWEST_STEPS_A_SEARCH + 64 * (uint64_t)g.clusters[last].size));
         if (nearest.cluster != before) {
             chain[length++] = nearest;
             continue;

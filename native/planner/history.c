@@ -1,13 +1,19 @@
 #include "history.h"
 
 #include <stdlib.h>
-static int64_t tune(const char *n, int64_t d) { char *v = getenv(n); return v ? atoll(v) : d; }
-static int VOTERS_A_CHUNK, MISS, POWER, BASE;
 
-enum { MOST_PICKS = 32 };
+enum {
+    VOTERS_A_CHUNK = 32, /* the most recent */
+    MOST_PICKS = 32,     /* in one run: few requests would follow further */
+    FULL_VOTE = 1 << 16,
+    /* Rank has a say worth this many votes, and gives a chunk a chance between these percentages.
+     */
+    RANK_VOTES = FULL_VOTE / 8,
+    FIRST_RANK_CHANCE = 70,
+    LAST_RANK_CHANCE = 25,
+};
 
 void history_add(work *w, history *h, const problem *window, const uint32_t *names) {
-    if (!POWER) VOTERS_A_CHUNK = tune("VOTERS", 64), MISS = tune("MISS", 4), POWER = tune("POWER", 3), BASE = tune("BASE", 0);
     size_t name_count = 0;
     for (uint32_t c = 0; c < window->chunk_count; c++)
         name_count = MAX(name_count, (size_t)names[c] + 1);
@@ -36,19 +42,20 @@ typedef struct {
     uint32_t held;    /* how many of those are placed */
 } voter;
 
-/* The voters that hold one chunk. */
+/* One chunk of that request, and the voters that hold it. */
 typedef struct {
     voter **at;
     uint32_t size;
-} backers;
+    bool open; /* it is in the run, and not yet placed */
+} candidate;
 
-static backers *find_backers(work *w, const history *h, span order, const uint32_t *names) {
-    backers *found = NEW(w, backers, order.size);
-    uint64_t *requests = NEW(w, uint64_t, (size_t)order.size * VOTERS_A_CHUNK);
+static candidate *find_voters(work *w, const history *h, span order, const uint32_t *names) {
+    candidate *found = NEW(w, candidate, order.size);
+    uint64_t *requests = NEW(w, uint64_t, (size_t)order.size *VOTERS_A_CHUNK);
     size_t total = 0;
     for (uint32_t i = 0; i < order.size; i++) {
         for (uint64_t entry = h->latest[names[order.at[i]]];
-             entry && entry + HISTORY_ENTRIES > h->entry_count && found[i].size < (uint32_t)VOTERS_A_CHUNK;
+             entry && entry + HISTORY_ENTRIES > h->entry_count && found[i].size < VOTERS_A_CHUNK;
              entry = h->ring[entry % HISTORY_ENTRIES].previous, found[i].size++)
             requests[total++] = h->ring[entry % HISTORY_ENTRIES].request;
     }
@@ -69,35 +76,72 @@ static backers *find_backers(work *w, const history *h, span order, const uint32
     return found;
 }
 
-/* A vote grows with the cube of the overlap, and shrinks for each placed chunk that is lacked. */
-static uint64_t count_votes(backers chunk, uint32_t depth) {
+/* A voter that could follow the order so far has the cube of its overlap. One that has all the
+ * request's chunks would follow any order, so it has no say. */
+static uint64_t vote(const voter *v, uint32_t depth, uint32_t request_size) {
+    uint64_t share = 256 * v->overlap / request_size;
+    return v->held == depth && v->overlap < request_size ? share * share * share / 256 : 0;
+}
+
+static uint64_t count_votes(const candidate *c, uint32_t depth, uint32_t request_size) {
     uint64_t votes = 0;
-    for (uint32_t i = 0; i < chunk.size; i++) {
-        uint64_t overlap = chunk.at[i]->overlap + BASE, lacked = depth - chunk.at[i]->held;
-        uint64_t v = 1; for (int q = 0; q < POWER; q++) v *= overlap;
-        votes += v << 16 >> MIN(MISS * lacked, 16);
-    }
+    for (uint32_t i = 0; i < c->size; i++)
+        votes += vote(c->at[i], depth, request_size);
     return votes;
+}
+
+static uint32_t rank_of(span given, uint32_t chunk) {
+    uint32_t rank = 0;
+    while (given.at[rank] != chunk)
+        rank++;
+    return rank;
+}
+
+/* A later request reuses chunks up to the first that it lacks. If it has each with some chance, it
+ * reuses most when they go by weight times odds, as in Smith's rule for scheduling. */
+static uint32_t elect(const problem *window, span given, const candidate *candidates,
+                      uint32_t depth, uint64_t turnout) {
+    uint32_t winner = NONE;
+    uint64_t best = 0;
+    for (uint32_t rank = 0; rank < given.size; rank++) {
+        if (!candidates[rank].open)
+            continue;
+        uint64_t chance =
+            FIRST_RANK_CHANCE - (FIRST_RANK_CHANCE - LAST_RANK_CHANCE) * rank / given.size;
+        uint64_t ayes =
+            count_votes(&candidates[rank], depth, given.size) + RANK_VOTES * chance / 100;
+        uint64_t noes = turnout + RANK_VOTES - ayes;
+        uint64_t score = (ayes << 16) / noes * window->weights[given.at[rank]];
+        if (winner == NONE || score > best) {
+            winner = rank;
+            best = score;
+        }
+    }
+    return winner;
 }
 
 void history_arrange(work *w, const history *h, const problem *window, const uint32_t *names,
                      trie_run run) {
     work_mark mark = w->top;
-    backers *chunks = find_backers(w, h, (span){run.order, row(window, run.request).size}, names);
+    span given = row(window, run.request);
+    candidate *candidates = find_voters(w, h, given, names);
+    for (uint32_t depth = run.start; depth < run.stop; depth++)
+        candidates[rank_of(given, run.order[depth])].open = true;
+    uint64_t turnout = 0; /* the votes of all who could follow so far */
+    for (const candidate *c = candidates; c < candidates + given.size; c++)
+        for (uint32_t i = 0; i < c->size; i++)
+            turnout += (vote(c->at[i], 0, given.size) + c->at[i]->overlap - 1) / c->at[i]->overlap;
+
     for (uint32_t depth = 0; depth + 1 < run.stop && depth < run.start + MOST_PICKS; depth++) {
-        uint32_t best = depth;
-        uint64_t best_votes = 0;
-        for (uint32_t i = depth; i < run.stop && depth >= run.start; i++) {
-            uint64_t votes = count_votes(chunks[i], depth);
-            work_step(w, chunks[i].size);
-            if (votes > best_votes)
-                best = i, best_votes = votes;
-        }
-        backers winner = chunks[best];
-        memmove(chunks + depth + 1, chunks + depth, (best - depth) * sizeof *chunks);
-        bring_forward(run.order + depth, run.order[best]);
-        for (uint32_t i = 0; i < winner.size; i++)
-            winner.at[i]->held++;
+        uint32_t rank = depth < run.start ? rank_of(given, run.order[depth])
+                                          : elect(window, given, candidates, depth, turnout);
+        work_step(w, (uint64_t)given.size * (depth < run.start ? 1 : VOTERS_A_CHUNK));
+        bring_forward(run.order + depth, given.at[rank]);
+        candidate *placed = &candidates[rank];
+        placed->open = false;
+        turnout = count_votes(placed, depth, given.size);
+        for (uint32_t i = 0; i < placed->size; i++)
+            placed->at[i]->held++;
     }
     work_release(w, mark);
 }

@@ -93,16 +93,18 @@ typedef struct hplan_online hplan_online;
 hplan_online *hplan_online_new(uint64_t capacity_tokens, uint32_t capacity_nodes);
 void hplan_online_free(hplan_online *online);
 
-hplan_status hplan_online_place(const hplan_problem *window, const uint32_t *names, hplan_online *online, const hplan_options *options,
+hplan_status hplan_online_place(const hplan_problem *window, const uint32_t *names,
+                                hplan_online *online, const hplan_options *options,
                                 uint32_t *orders, uint32_t *schedule, uint64_t *reused,
                                 hplan_flag *stop);
 
 /* The weight of each request's deepest usable prefix. */
-hplan_status hplan_online_match(const hplan_problem *window, const uint32_t *names, const hplan_online *online, uint64_t *matched, hplan_flag *stop);
+hplan_status hplan_online_match(const hplan_problem *window, const uint32_t *names,
+                                const hplan_online *online, uint64_t *matched, hplan_flag *stop);
 
 uint64_t hplan_online_tokens(const hplan_online *online);
 
-/* All names in use are among this many of the most recently placed, besides one window's. */
+/* The most names that the trie or the memory can be holding. Both forget the oldest first. */
 uint32_t hplan_online_names(const hplan_online *online);
 
 #endif

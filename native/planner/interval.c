@@ -3,7 +3,8 @@
  * Two chunks overlap if they share a request and neither's requests contain the other's. Chunks
  * that are connected by overlaps form a family, which fixes the order of its requests up to
  * reversal and ties. Families nest like brackets, so sorting on each request's places in its
- * families, outermost first, gives the line. Nothing is checked on the way: the line is, at the end.
+ * families, outermost first, gives the line. Nothing is checked on the way: the line is, at the
+ * end.
  */
 #include "methods.h"
 
@@ -33,7 +34,8 @@ typedef struct {
 } line;
 
 static uint32_t add_group(line *l, uint32_t beside, int side) {
-    uint32_t fresh = l->group_count++, beyond = beside == NONE ? NONE : l->groups[beside].beside[side];
+    uint32_t fresh = l->group_count++,
+             beyond = beside == NONE ? NONE : l->groups[beside].beside[side];
     l->groups[fresh] = (group){0};
     l->groups[fresh].beside[side] = beyond;
     l->groups[fresh].beside[!side] = beside;
@@ -102,18 +104,19 @@ static uint32_t *find_overlaps(line *l, uint32_t chunk, uint32_t *queue) {
                 l->shared[*other] = counted ? 0 : shared + 1;
                 if (counted && shared && !l->reached[*other] &&
                     shared < MIN(requests.size, row(&l->index, *other).size))
-                    l->reached[*queue++ = *other] = true;
+                    l->reached[ *queue++ = *other] = true;
             }
         }
     }
     return queue;
 }
 
-/* Places the requests of the family of `chunk`, and returns a key that sorts outer families first. */
+/* Places the requests of the family of `chunk`, and returns a key that sorts outer families first.
+ */
 static uint64_t place_family(line *l, uint32_t chunk, uint32_t *queue) {
     uint32_t first = l->placing_count, *end = queue + 1;
     l->group_count = 0;
-    l->reached[*queue = chunk] = true;
+    l->reached[ *queue = chunk] = true;
     for (uint32_t *next = queue; next < end; next++) {
         refine(l, row(&l->index, *next));
         end = find_overlaps(l, *next, end);

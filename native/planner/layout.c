@@ -3,8 +3,8 @@
 
 /* Steps for a whole problem: a fixed sum, and some for each request. A step takes 1 to 3 ns. */
 static const uint64_t GREEDY_STEPS = 600000000, GREEDY_STEPS_A_REQUEST = 8000;
-static const uint64_t ANNEAL_STEPS = 600000000, ANNEAL_STEPS_A_REQUEST = 20000;
-enum { ANNEAL_SWEEPS = 1000, AUTO_EXACT_LIMIT = 16 };
+static const uint64_t ANNEAL_STEPS = 450000000, ANNEAL_STEPS_A_REQUEST = 20000;
+enum { ANNEAL_SWEEPS = 500, AUTO_EXACT_LIMIT = 16 };
 
 static bool affords_exact(const problem *part, uint64_t budget) {
     uint64_t steps = 1;
@@ -13,7 +13,8 @@ static bool affords_exact(const problem *part, uint64_t budget) {
     return part->request_count <= AUTO_EXACT_LIMIT && steps <= budget;
 }
 
-static void lay_out_part(work *w, const reduction *reduced, const problem *part, const hplan_options *options, uint32_t *orders) {
+static void lay_out_part(work *w, const reduction *reduced, const problem *part,
+                         const hplan_options *options, uint32_t *orders) {
     hplan_method method = options->method;
     annealing settings = {.budget = share(reduced, part, ANNEAL_STEPS, ANNEAL_STEPS_A_REQUEST),
                           .sweeps = ANNEAL_SWEEPS,
@@ -24,9 +25,10 @@ static void lay_out_part(work *w, const reduction *reduced, const problem *part,
     }
     merge *merges = NEW(w, merge, part->request_count);
     uint64_t greedy_budget = share(reduced, part, GREEDY_STEPS, GREEDY_STEPS_A_REQUEST);
-    uint32_t merge_count = method == HPLAN_EXACT      ? merge_exactly(w, part, merges)
-                           : method == HPLAN_INTERVAL ? merge_along_line(w, part, merges)
-                                                      : merge_greedily(w, part, greedy_budget, merges);
+    uint32_t merge_count = method == HPLAN_EXACT ? merge_exactly(w, part, merges)
+                           : method == HPLAN_INTERVAL
+                               ? merge_along_line(w, part, merges)
+                               : merge_greedily(w, part, greedy_budget, merges);
     forest f = forest_new(w, part, merges, merge_count);
     forest_emit(&f, orders);
     if (method == HPLAN_ANNEAL && part->request_count > 2) {
@@ -37,7 +39,8 @@ static void lay_out_part(work *w, const reduction *reduced, const problem *part,
     }
 }
 
-/* Each order is the chunks that all requests want, then the part's order, then the request's own. */
+/* Each order is the chunks that all requests want, then the part's order, then the request's own.
+ */
 static void assemble(const problem *p, const reduction *reduced, const uint32_t *part_orders,
                      uint32_t *orders) {
     problem parts = laid_out(&reduced->all, part_orders);
@@ -101,7 +104,8 @@ void lay_out(work *w, const problem *p, const hplan_options *options, uint32_t *
         keep_input = true;
 
     problem layout = laid_out(p, orders);
-    if (keep_input || (options->method == HPLAN_AUTO && trie_saving(w, p) >= trie_saving(w, &layout)))
+    if (keep_input ||
+        (options->method == HPLAN_AUTO && trie_saving(w, p) >= trie_saving(w, &layout)))
         memcpy(orders, p->chunks, entry_count(p) * sizeof *orders);
 }
 

@@ -10,7 +10,9 @@
 /* What hplan_layout does. */
 void lay_out(work *w, const problem *p, const hplan_options *options, uint32_t *orders);
 
-static inline bool builds_hierarchy(hplan_method method) { return method >= HPLAN_GREEDY; }
+static inline bool builds_hierarchy(hplan_method method) {
+    return method >= HPLAN_GREEDY;
+}
 
 /* These write orders directly. */
 void order_by_frequency(work *w, const problem *p, uint32_t *orders);

@@ -4,9 +4,13 @@
 #include "methods.h"
 
 #include <stdlib.h>
-static int64_t tune(const char *n, int64_t d) { char *v = getenv(n); return v ? atoll(v) : d; }
 
-enum { SEARCH_STEPS = 1 << 20, GREEDY_STEPS_A_REQUEST = 10000 };
+enum {
+    SEARCH_STEPS = 1 << 16,
+    GREEDY_STEPS_A_REQUEST = 10000,
+    ANNEAL_STEPS_A_REQUEST = 40000,
+    MOST_SWEEPS = 48,
+};
 
 struct hplan_online {
     cache live;
@@ -26,7 +30,9 @@ void hplan_online_free(hplan_online *online) {
     free(online);
 }
 
-uint64_t hplan_online_tokens(const hplan_online *online) { return online->live.block_count; }
+uint64_t hplan_online_tokens(const hplan_online *online) {
+    return online->live.block_count;
+}
 
 uint32_t hplan_online_names(const hplan_online *online) {
     return (uint32_t)MAX(online->live.node_count, MIN(online->past.entry_count, HISTORY_ENTRIES));
@@ -88,7 +94,9 @@ static prefix deepest(placer *p, span chunks) {
     return p->best;
 }
 
-static uint64_t deepest_tokens(void *context, span chunks) { return deepest(context, chunks).tokens; }
+static uint64_t deepest_tokens(void *context, span chunks) {
+    return deepest(context, chunks).tokens;
+}
 
 /* Permutes the first `size` chunks of an order so that they start with their heaviest path. */
 static prefix lead_with_deepest(placer *p, uint32_t *order, uint32_t size) {
@@ -154,7 +162,11 @@ static void place_together(placer *p, uint64_t seed, uint32_t *orders) {
     merge *merges = NEW(w, merge, count);
     uint64_t greedy_budget = (uint64_t)GREEDY_STEPS_A_REQUEST * count;
     forest f = forest_new(w, &sorted, merges, merge_greedily(w, &sorted, greedy_budget, merges));
-    anneal(&f, &(annealing){(uint64_t)tune("OSTEPS", 60000) * count, MIN(8 + count / 2, tune("OSWEEPS", 64)), seed, deepest_tokens, p});
+    anneal(&f, &(annealing){.budget = (uint64_t)ANNEAL_STEPS_A_REQUEST * count,
+                            .sweeps = MIN(8 + count / 2, MOST_SWEEPS),
+                            .seed = seed,
+                            .cached = deepest_tokens,
+                            .context = p});
     forest_emit(&f, orders);
     for (uint32_t r = 0; r < count; r++) {
         uint32_t top = r;

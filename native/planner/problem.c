@@ -58,8 +58,7 @@ hplan_status hplan_schedule(const problem *layout, uint32_t *schedule, uint64_t 
     WORK_RUN(stop, schedule_depth_first(w, layout, schedule, reused));
 }
 
-void arrange_runs(work *w, const problem *p, uint32_t *orders,
-                  arranger arrange, void *context) {
+void arrange_runs(work *w, const problem *p, uint32_t *orders, arranger arrange, void *context) {
     problem layout = laid_out(p, orders);
     uint32_t count = p->request_count;
     const uint32_t *sorted = sorted_rows(w, &layout);

@@ -18,7 +18,9 @@ static inline span row(const problem *p, uint32_t r) {
     return (span){p->chunks + p->starts[r], p->starts[r + 1] - p->starts[r]};
 }
 
-static inline uint32_t entry_count(const problem *p) { return p->starts[p->request_count]; }
+static inline uint32_t entry_count(const problem *p) {
+    return p->starts[p->request_count];
+}
 
 static inline uint64_t weigh(const problem *p, span chunks) {
     uint64_t weight = 0;
@@ -76,7 +78,8 @@ static inline bool is_contested(const problem *p, const uint32_t *wanted_by, uin
 }
 
 /* A part's share of a budget that is a fixed number of steps, and some more for each request. */
-static inline uint64_t share(const reduction *r, const problem *part, uint64_t fixed, uint64_t each) {
+static inline uint64_t share(const reduction *r, const problem *part, uint64_t fixed,
+                             uint64_t each) {
     return (fixed / r->all.request_count + each) * part->request_count;
 }
 

@@ -86,8 +86,8 @@ reduction reduce(work *w, const problem *p) {
             out.original[out.part_count] = original + first_rank;
             part_starts += part != NULL;
             part = &out.parts[out.part_count++];
-            *part = (problem){0, end_rank - first_rank, part_starts,
-                              chunks + entry_count(&out.all), weights + first_rank};
+            *part = (problem){0, end_rank - first_rank, part_starts, chunks + entry_count(&out.all),
+                              weights + first_rank};
         }
         if (common_prefix(previous, ranks) < ranks.size) {
             uint32_t used = entry_count(&out.all);

@@ -31,14 +31,15 @@ static bool arrival_precedes(const void *context, uint32_t a, uint32_t b) {
 
 /* Always serves the waiting request with the longest match, and the earliest on a tie.
  *
- * A waiting request's key is 1 more than a ceiling on its match. Eviction only lowers matches, which
- * is found out when a request comes to the top. Serving raises those of its neighbours in the trie. */
+ * A waiting request's key is 1 more than a ceiling on its match. Eviction only lowers matches,
+ * which is found out when a request comes to the top. Serving raises those of its neighbours in the
+ * trie. */
 static void serve_longest_first(engine *e, uint32_t *window, uint32_t count) {
     work_mark mark = e->w->top;
     uint32_t *arrivals = memcpy(NEW(e->w, uint32_t, count), window, count * sizeof *window);
     uint32_t *sorted = new_range(e->w, count);
     sort_by(e->w, sorted, count, arrival_precedes, &(waiting_room){e->layout, arrivals});
-    uint32_t(*beside)[2] = work_alloc(e->w, count, sizeof *beside); /* among those that wait */
+    uint32_t (*beside)[2] = work_alloc(e->w, count, sizeof *beside); /* among those that wait */
     ranking waiting = ranking_new(e->w, count);
     for (uint32_t i = 0; i < count; i++) {
         beside[sorted[i]][0] = i > 0 ? sorted[i - 1] : NONE;

@@ -23,8 +23,12 @@ hplan_flag *hplan_flag_new(void) {
     return flag;
 }
 
-void hplan_stop(hplan_flag *flag) { atomic_store(&flag->raised, true); }
-void hplan_flag_free(hplan_flag *flag) { free(flag); }
+void hplan_stop(hplan_flag *flag) {
+    atomic_store(&flag->raised, true);
+}
+void hplan_flag_free(hplan_flag *flag) {
+    free(flag);
+}
 
 struct work_block {
     work_block *below;
@@ -97,7 +101,8 @@ void *work_grow(work *w, void *items, uint32_t *capacity, size_t needed, size_t 
     return copy;
 }
 
-void *grow_lasting(work *w, void *items, uint32_t *capacity, size_t needed, size_t most, size_t size) {
+void *grow_lasting(work *w, void *items, uint32_t *capacity, size_t needed, size_t most,
+                   size_t size) {
     if (MIN(needed, most) <= *capacity)
         return items;
     size_t larger = MIN(MAX(needed, 2 * (size_t)*capacity), most);

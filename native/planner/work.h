@@ -65,7 +65,8 @@ void *work_grow(work *w, void *items, uint32_t *capacity, size_t needed, size_t 
 
 /* Likewise for memory that outlives the call, which the caller frees. The new room is zeroed, and
  * stops at `most` items. */
-void *grow_lasting(work *w, void *items, uint32_t *capacity, size_t needed, size_t most, size_t size);
+void *grow_lasting(work *w, void *items, uint32_t *capacity, size_t needed, size_t most,
+                   size_t size);
 
 /* All lasting and scratch memory comes through this, so that tests can make it fail. */
 extern void *(*hplan_realloc)(void *memory, size_t size);
@@ -91,7 +92,9 @@ typedef struct {
 
 ranking ranking_new(work *w, uint32_t count);
 void ranking_set(ranking *r, uint32_t item, uint64_t key);
-static inline uint32_t ranking_top(const ranking *r) { return r->winners[1]; }
+static inline uint32_t ranking_top(const ranking *r) {
+    return r->winners[1];
+}
 
 /* The finaliser of SplitMix64, as a hash and as a generator. */
 static inline uint64_t mix(uint64_t x) {
