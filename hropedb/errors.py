@@ -41,12 +41,15 @@ class ConflictError(HropeError):
 
 
 class Conflict(NamedTuple):
-    """A region that both sides of a merge changed. `line` is where it starts in ours, from 0."""
+    """A region that both sides of a merge changed. `line` is where it starts in ours, from 0.
+
+    In a document of tokens, `line` counts tokens, and each content is a list of them.
+    """
 
     line: int
-    base: str | bytes
-    ours: str | bytes
-    theirs: str | bytes
+    base: str | bytes | list[int]
+    ours: str | bytes | list[int]
+    theirs: str | bytes | list[int]
 
 
 class MergeConflictError(ConflictError):
@@ -61,7 +64,7 @@ class MergeConflictError(ConflictError):
     def __init__(
         self,
         message: str,
-        regions: Sequence[str | bytes | Conflict] = (),
+        regions: Sequence[str | bytes | list[int] | Conflict] = (),
         ours: str = "",
         theirs: str = "",
     ) -> None:
