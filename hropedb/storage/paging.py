@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
+from hropedb import limits
 from hropedb.storage.backend import Reader, Space
 from hropedb.storage.records import Document, Move, Ref
 
@@ -13,6 +14,11 @@ PAGE_SIZE = 1000
 
 Read = Callable[[Callable[[Reader], list[T]]], list[T]]
 """`Backend.read`, for a transaction a page, or `within(reader)`, for one view throughout."""
+
+
+def end_of_prefix(prefix: str) -> str:
+    """Sorts after every name that begins with `prefix`, and before all other later ones."""
+    return prefix + "\U0010ffff" * (limits.NAME_BYTES.most // 4 + 1)
 
 
 def within(reader: Reader) -> Read[T]:

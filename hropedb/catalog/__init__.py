@@ -1,0 +1,91 @@
+"""Snapshots, parents and refs in SQL, for search. It follows the log, and holds nothing unique."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+from sqlalchemy import Connection
+
+from hropedb.catalog.follower import Follower, Progress
+from hropedb.catalog.search import Found, Search, UnlistedPrefixError, list_prefix
+from hropedb.catalog.sqlite import SqliteFile
+from hropedb.storage.backend import Backend
+
+T = TypeVar("T")
+
+
+class _Database(Protocol):
+    def run(self, work: Callable[[Connection], T], write: bool) -> T:
+        """One transaction, on tables of the newest revision. `work` may run again."""
+
+    def replace_after(self, compact: Callable[[], None], catch_up: Callable[[], None]) -> None:
+        """Calls both, so as to leave no free space and no deleted row."""
+
+    def close(self) -> None: ...
+
+
+def _open(location: Path | str) -> _Database:
+    if isinstance(location, Path):
+        return SqliteFile(location)
+    from hropedb.catalog.postgres import PostgresTables
+
+    return PostgresTables(location)
+
+
+class Catalog:
+    """Threads and processes may share one. No commit ever waits for it."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._database = _open(backend.catalog_location)
+
+    def _when_current(self, work: Callable[[Connection], T]) -> T:
+        """Runs `work` on a catalog that has every write which returned before this call."""
+        backend = self._backend
+        backend.settle_log()
+        target = backend.read(lambda reader: reader.last_position())
+
+        def attempt(connection: Connection) -> list[T]:
+            progress = Progress.load(connection)
+            is_current = progress.reaches(target) and backend.read(progress.is_of)
+            return [work(connection)] if is_current else []
+
+        while not (done := self._database.run(attempt, write=False)):
+            self._database.run(lambda c: Follower(backend, c).step(target), write=True)
+            target = min(target, backend.read(lambda reader: reader.last_position()))
+        return done[0]
+
+    def catch_up(self) -> None:
+        self._when_current(lambda _: None)
+
+    def search(
+        self,
+        doc: str | None,
+        prefix: str,
+        author: str | None,
+        since_us: int | None,
+        until_us: int | None,
+        meta: str | None,
+        cursor: str | None,
+        limit: int,
+    ) -> Found:
+        """Pairs of a document and the first 32 digits of an id, and the next page's cursor."""
+        search = Search(doc, prefix, author, since_us, until_us, meta, cursor, limit)
+        while True:
+            try:
+                return self._when_current(search.run)
+            except UnlistedPrefixError as error:
+                self._database.run(partial(_list_prefix, prefix=error.args[0]), write=True)
+
+    def replace_after(self, compact: Callable[[], None]) -> None:
+        """`compact` is the backend's, which may delete the catalog."""
+        self._database.replace_after(compact, self.catch_up)
+
+    def close(self) -> None:
+        self._database.close()
+
+
+def _list_prefix(connection: Connection, prefix: str) -> None:
+    Progress.load(connection, lock=True)
+    list_prefix(connection, prefix)

@@ -1,0 +1,154 @@
+"""The catalog as a SQLite file, which anyone may delete at any time.
+
+Each transaction opens the file afresh under a lock file of its own, and keeps a rollback journal.
+So between transactions there is one file, and nothing that a `fork()` could inherit.
+"""
+
+import fcntl
+import os
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from sqlalchemy import Connection, NullPool, create_engine
+from sqlalchemy.exc import DBAPIError, MultipleResultsFound, NoResultFound
+
+from hropedb.errors import UnavailableError
+from hropedb.migrations import CATALOG
+from hropedb.storage.folder.gate import Gate
+
+T = TypeVar("T")
+
+_BUSY_SECONDS = 60  # for other programs that read the views
+_DAMAGE = (
+    sqlite3.SQLITE_CORRUPT,
+    sqlite3.SQLITE_NOTADB,
+    sqlite3.SQLITE_ERROR,
+    sqlite3.SQLITE_CONSTRAINT,
+    sqlite3.SQLITE_MISMATCH,
+)
+
+
+class _ForkGate:
+    """Makes `fork()` wait for transactions. They read the store, so this shuts before its gate."""
+
+    def __init__(self) -> None:
+        self._gate = Gate()
+        os.register_at_fork(
+            before=lambda: self._gate.shut(),
+            after_in_parent=lambda: self._gate.open(),
+            after_in_child=self._renew,
+        )
+
+    def _renew(self) -> None:
+        self._gate = Gate()
+
+    @contextmanager
+    def passing(self) -> Iterator[None]:
+        gate, ticket = self._gate, object()
+        try:
+            gate.enter(ticket)
+            yield
+        finally:
+            gate.leave(ticket)
+
+
+_fork_gate = _ForkGate()
+
+
+class _UnfitError(Exception):
+    """The file is missing, damaged, or at another revision."""
+
+
+class SqliteFile:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._engine = create_engine(
+            "sqlite://", creator=self._connect, poolclass=NullPool, hide_parameters=True
+        )
+
+    def _connect(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(self._path, _BUSY_SECONDS, isolation_level=None)
+        try:
+            connection.executescript(
+                "PRAGMA page_size = 1024; PRAGMA cache_size = -16384;"
+                "PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON"
+            )
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    @contextmanager
+    def _locked(self, mode: int) -> Iterator[None]:
+        try:
+            with _fork_gate.passing(), self._path.with_suffix(".lock").open("a") as lock:
+                fcntl.flock(lock, mode)
+                yield
+        except OSError as error:
+            raise UnavailableError(f"the catalog at {self._path}: {error.strerror}") from None
+
+    @contextmanager
+    def _judging(self) -> Iterator[None]:
+        try:
+            yield
+        except (NoResultFound, MultipleResultsFound, UnicodeDecodeError) as error:
+            raise _UnfitError(error) from None
+        except (DBAPIError, sqlite3.Error) as error:
+            cause = getattr(error, "orig", error)
+            if getattr(cause, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF in _DAMAGE:
+                raise _UnfitError(cause) from None
+            raise UnavailableError(f"the catalog at {self._path}: {cause}") from None
+
+    def _transact(self, work: Callable[[Connection], T], migrate: bool = False) -> T:
+        with self._judging(), self._engine.begin() as connection:
+            connection.exec_driver_sql("BEGIN")
+            if migrate and _is_older(connection):
+                CATALOG.upgrade(connection)
+            if _revision(connection) != CATALOG.newest:
+                raise _UnfitError("it is of another revision")
+            return work(connection)
+
+    def run(self, work: Callable[[Connection], T], write: bool) -> T:
+        with self._locked(fcntl.LOCK_EX if write else fcntl.LOCK_SH):
+            try:
+                return self._transact(work)
+            except _UnfitError:
+                pass
+        with self._locked(fcntl.LOCK_EX):
+            try:
+                return self._transact(work, migrate=True)  # or another has mended it
+            except _UnfitError:
+                for path in self._path.parent.glob(f"{self._path.name}*"):
+                    path.unlink(missing_ok=True)
+            try:
+                return self._transact(work, migrate=True)
+            except _UnfitError as error:
+                raise UnavailableError(f"the catalog at {self._path}: {error}") from None
+
+    def replace_after(self, compact: Callable[[], None], catch_up: Callable[[], None]) -> None:
+        with self._locked(fcntl.LOCK_EX):
+            compact()
+        catch_up()
+        with self._locked(fcntl.LOCK_EX):
+            try:
+                with closing(self._connect()) as connection:
+                    connection.execute("VACUUM")
+            except sqlite3.Error as error:
+                raise UnavailableError(f"the catalog at {self._path}: {error}") from None
+
+    def close(self) -> None:
+        """Nothing is open between transactions."""
+
+
+def _revision(connection: Connection) -> str | None:
+    query = f"SELECT version_num FROM {CATALOG.version_table}"
+    return connection.exec_driver_sql(query).scalar()
+
+
+def _is_older(connection: Connection) -> bool:
+    if not connection.exec_driver_sql("SELECT count(*) FROM sqlite_master").scalar():
+        return True
+    return _revision(connection) in [f"{n:04}" for n in range(1, int(CATALOG.newest))]

@@ -1,0 +1,53 @@
+"""Alembic migrations, in two lines: the catalog's tables, and a PostgreSQL store's own.
+
+Alembic is slow to import, so each line's newest revision is named here, and `upgrade` is called
+only when a database is at another.
+"""
+
+import os
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from alembic.config import Config
+    from sqlalchemy import Connection
+
+# Alembic keeps the running migration in module globals.
+_running = threading.Lock()
+os.register_at_fork(
+    before=_running.acquire, after_in_parent=_running.release, after_in_child=_running.release
+)
+
+
+class Line(NamedTuple):
+    """Revisions are numbers of four digits, so they compare as text."""
+
+    name: str
+    newest: str
+
+    @property
+    def version_table(self) -> str:
+        return f"hropedb_{self.name}_revision"
+
+    def config(self) -> "Config":
+        from alembic.config import Config
+
+        config, folder = Config(), str(Path(__file__).parent).replace("%", "%%")
+        config.set_main_option("script_location", folder)
+        config.set_main_option("path_separator", "newline")
+        config.set_main_option("version_locations", f"{folder}/{self.name}")
+        return config
+
+    def upgrade(self, connection: "Connection") -> None:
+        """Runs in the caller's transaction, which must keep other migrators out."""
+        from alembic import command
+
+        config = self.config()
+        config.attributes.update(connection=connection, version_table=self.version_table)
+        with _running:
+            command.upgrade(config, self.newest)
+
+
+CATALOG = Line("catalog", "0001")
+STORE = Line("store", "0001")

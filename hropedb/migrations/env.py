@@ -1,0 +1,7 @@
+"""Run by Alembic, on the connection that `Line.upgrade` gives it."""
+
+from alembic import context
+
+if hasattr(context, "config"):  # absent under a plain import
+    context.configure(**context.config.attributes)
+    context.run_migrations()
