@@ -15,7 +15,7 @@ from hropedb.rope.calls import split_fingerprints
 from hropedb.rope.packing import Batch
 from hropedb.rope.tree import Source, Tree
 from hropedb.storage import blobs, paging
-from hropedb.storage.backend import Backend, Reader
+from hropedb.storage.backend import Backend, Reader, Search
 from hropedb.storage.nodes import Nodes
 from hropedb.storage.scratch import Scratch
 
@@ -44,6 +44,16 @@ def _read_pack(reader: Reader, number: int) -> Counted | None:
     return Counted(
         number, nodes, len(blob), body_bytes, is_intact, is_intact and blobs.is_settled(blob)
     )
+
+
+def find_indexed(reader: Reader, pack: Counted) -> list[bool]:
+    """For each node of an intact pack, whether the index leads to it. A loose pack has none."""
+    indexed = [False] * len(pack.nodes)
+    for location in reader.locate(pack.nodes.fingerprints(), Search.PACKED, [pack.number]):
+        if location.pack == pack.number:
+            for i, slot in zip(location.hints[::2], location.hints[1::2], strict=True):
+                indexed[i] |= i == slot
+    return indexed
 
 
 def list_packs(backend: Backend, with_loose: bool) -> list[int]:

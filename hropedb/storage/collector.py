@@ -15,7 +15,7 @@ from hropedb.rope.packing import Batch
 from hropedb.storage import paging, pins
 from hropedb.storage.backend import EVERYTHING, PACKING, Backend, Reader, Space, Writer
 from hropedb.storage.blobs import Effort
-from hropedb.storage.census import Census, Counted, list_packs, read_packs
+from hropedb.storage.census import Census, Counted, find_indexed, list_packs, read_packs
 from hropedb.storage.nodes import Nodes, repack
 from hropedb.storage.records import Document, now_us
 from hropedb.storage.scratch import Scratch
@@ -152,7 +152,7 @@ class _Collector:
             is_large = pack.stored_bytes >= _SMALL_STORED_BYTES or (
                 pack.body_bytes >= _MERGED_BODY_BYTES // 2
             )
-            if pack.is_settled and is_large and all(map(self._is_wanted, names)):
+            if is_large and self._can_stay(pack, names):
                 self._keep(names)
                 continue
             group.packs.append(pack)
@@ -164,12 +164,20 @@ class _Collector:
             self._replace(group)
         return self._freed
 
+    def _can_stay(self, pack: Counted, names: list[bytes]) -> bool:
+        """Other copies of its nodes will be dropped, so the index must lead to these."""
+        return (
+            pack.is_settled
+            and all(map(self._is_wanted, names))
+            and all(self._backend.read(lambda reader: find_indexed(reader, pack)))
+        )
+
     def _replace(self, group: _Group) -> None:
         names = split_fingerprints(group.nodes.fingerprints())
-        wanted = list(map(self._is_wanted, names))
-        if len(group.packs) == 1 and group.packs[0].is_settled and all(wanted):
+        if len(group.packs) == 1 and self._can_stay(group.packs[0], names):
             self._keep(names)
             return
+        wanted = list(map(self._is_wanted, names))
         fresh = repack(group.nodes.select(wanted), Effort.TIGHT)
 
         def swap(writer: Writer) -> None:

@@ -4,7 +4,10 @@ gc drops old entries, but always leaves each ref's last move. A follower that ha
 floor may have missed a deletion, and must start again from the documents themselves.
 """
 
-from hropedb.storage.backend import Reader, Space, Writer
+from hropedb.errors import CorruptionError
+from hropedb.storage import paging
+from hropedb.storage.backend import Backend, Reader, Space, Writer
+from hropedb.storage.records import Move
 
 _FLOOR = b"log floor"
 
@@ -17,6 +20,21 @@ def raise_floor(writer: Writer, position: int) -> None:
     """Only the collector does this, so it needs no lock."""
     if position > floor(writer):
         writer.set_value(Space.SETTINGS, _FLOOR, b"%d" % position)
+
+
+def check(backend: Backend) -> None:
+    """Raises if a ref that the log names can't be found: gc would take its history for garbage."""
+
+    def check_page(reader: Reader, after: int) -> list[Move]:
+        moves = reader.changes(after, paging.PAGE_SIZE)
+        for name, ref in {(move.doc, move.ref) for move in moves if move.ref}:
+            doc = reader.document(name) if name else None
+            if doc is None or reader.ref(doc, ref) is None:
+                raise CorruptionError(f"the record of {ref!r} of {name!r} is missing")
+        return moves
+
+    for _ in paging.pages(backend.read, check_page, 0, lambda move: move.position):
+        pass
 
 
 def identity(reader: Reader) -> bytes:

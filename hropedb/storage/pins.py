@@ -45,6 +45,7 @@ class Pin:
         self._backend = backend
         self.key = key or os.urandom(16)
         self._renewed_us = now_us() if key else 0
+        self._process = os.getpid()
 
     @property
     def is_held(self) -> bool:
@@ -68,7 +69,8 @@ class Pin:
         self._renewed_us = now_us()
 
     def release(self) -> None:
-        if self.is_held:
+        """Does nothing in a child of fork(), whose parent may still need the pin."""
+        if self.is_held and self._process == os.getpid():
             self._renewed_us = 0
             with suppress(UnavailableError):  # then the lease ends it
                 self._backend.write(lambda writer: writer.set_value(Space.PINS, self.key, None))

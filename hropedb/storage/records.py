@@ -1,6 +1,7 @@
 """What a store records about documents, apart from their content."""
 
 import time
+import zlib
 from hashlib import sha256
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -29,6 +30,17 @@ def unpack(data: bytes, what: str) -> Any:
         return msgpack.unpackb(data)
     except (ValueError, TypeError, msgpack.UnpackException):
         raise CorruptionError(f"{what} is damaged") from None
+
+
+def with_checksum(body: bytes) -> bytes:
+    return body + zlib.crc32(body).to_bytes(4)
+
+
+def checked(row: bytes, what: str) -> bytes:
+    """Undoes `with_checksum`."""
+    if zlib.crc32(body := row[:-4]).to_bytes(4) != row[-4:]:
+        raise CorruptionError(f"{what} is damaged")
+    return body
 
 
 class Document(NamedTuple):

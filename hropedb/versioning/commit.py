@@ -71,8 +71,7 @@ class Request:
     def result(self) -> list[Record | None]:
         if isinstance(self.outcome, list):
             return self.outcome
-        assert self.outcome is not None
-        raise self.outcome
+        raise self.outcome or UnavailableError("the write was interrupted, and may have landed")
 
 
 def check_operations(operations: Sequence[ops.Operation]) -> None:
@@ -141,10 +140,10 @@ class Committer:
             self.run([request])
             return request.result()
         waiting = self._waiting
-        waiting.append(request)
         try:
+            waiting.append(request)
             with self._turn:
-                while request.outcome is None:
+                while request.outcome is None and request in waiting:
                     self.run([waiting.popleft() for _ in range(min(len(waiting), _MAX_GROUP))])
         except BaseException:
             with suppress(ValueError):
@@ -154,16 +153,9 @@ class Committer:
 
     def run(self, group: list[Request]) -> None:
         """Sets the outcome of each request. One that fails does not harm the others."""
-        try:
-            if len(group) == 1 or not self._backend.single_writer or not self._run_together(group):
-                for request in group:
-                    self._run_together([request])
-        finally:
+        if not self._backend.single_writer or not self._run_together(group):
             for request in group:
-                if request.outcome is None:
-                    request.outcome = UnavailableError(
-                        "the write was interrupted, and may have landed"
-                    )
+                self._run_together([request])
 
     def _run_together(self, group: list[Request]) -> bool:
         def work(writer: Writer) -> tuple[list[Any], bool]:
@@ -176,9 +168,9 @@ class Committer:
         try:
             outcomes, wants_packing = self._backend.write(work, locks)
         except Exception as error:
-            if len(group) == 1:
-                group[0].outcome = error
-            return False
+            if len(group) > 1 and not isinstance(error, UnavailableError):
+                return False  # to be tried one by one, unless the disk failed and they may be on it
+            outcomes, wants_packing = [error] * len(group), False
         for request, outcome in zip(group, outcomes, strict=True):
             request.outcome = outcome
         if wants_packing:

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from functools import partial
 
 from hropedb.errors import CorruptionError
-from hropedb.storage import paging
-from hropedb.storage.backend import Backend, Reader, Search
-from hropedb.storage.census import Census, Counted, list_packs, read_packs
+from hropedb.storage import log, paging
+from hropedb.storage.backend import Backend, Reader, Space
+from hropedb.storage.census import Census, Counted, find_indexed, list_packs, read_packs
 from hropedb.storage.records import Document
 from hropedb.versioning.service import Problem, Stats, VerifyReport
 
@@ -41,8 +41,12 @@ class _Verifier:
                     read(partial(self._check_snapshots, doc=doc, keys=keys))
                 with self._noting():
                     read(partial(self._check_refs, doc=doc))
-            for _ in paging.changes(read, 0):
-                pass  # reading an entry checks it
+        with self._noting():
+            log.check(self._backend)
+        for space in Space:
+            with self._noting():
+                for _ in paging.values(read, space):
+                    pass  # reading a value checks it
         problems = [Problem(fault, snapshots) for fault, snapshots in self._faults.items()]
         return VerifyReport(self._snapshots, self._nodes, problems)
 
@@ -52,15 +56,7 @@ class _Verifier:
         if not pack.is_intact:
             self._faults[f"pack {pack.number} is damaged"] += ()
         else:
-            locations = reader.locate(pack.nodes.fingerprints(), Search.PACKED, [pack.number])
-            indexed = {
-                i
-                for location in locations
-                if location.pack == pack.number
-                for i, slot in zip(location.hints[::2], location.hints[1::2], strict=True)
-                if i == slot
-            }
-            self._census.note(pack.nodes.select(i in indexed for i in range(len(pack.nodes))))
+            self._census.note(pack.nodes.select(find_indexed(reader, pack)))
 
     def _check_snapshots(self, reader: Reader, doc: Document, keys: list[str]) -> None:
         source = self._census.source(reader)

@@ -12,7 +12,7 @@ from functools import partial
 from hashlib import sha256
 from itertools import islice
 
-from hropedb.errors import InvalidInputError
+from hropedb.errors import CorruptionError, InvalidInputError
 from hropedb.storage import collector, log, paging, pins
 from hropedb.storage.backend import Backend, Reader, Space, Writer
 from hropedb.storage.nodes import Nodes
@@ -69,6 +69,7 @@ def rule_for(rules: dict[str, Retention], doc: str) -> Retention:
 
 def collect_garbage(backend: Backend, nodes: Nodes, dry_run: bool) -> GcReport:
     with backend.collecting(), Scratch() as doomed:
+        log.check(backend)
         with Scratch() as marks:
             pruner = _Pruner(backend, dry_run, marks, doomed)
             pruner.run()
@@ -84,6 +85,7 @@ class _Survivors:
     def __init__(self, doc: Document, rule: Retention, time_us: int, marks: Scratch) -> None:
         self.doc, self._rule, self._time_us, self._marks = doc, rule, time_us, marks
         self.undo_from_us = self._ago(rule.undo_window)
+        self.met_gap = False
 
     def _ago(self, span: timedelta | None) -> int:
         return 0 if span is None else self._time_us - span // _MICROSECOND
@@ -103,6 +105,11 @@ class _Survivors:
                 continue
             if ref.snapshot and not (without_idle and self.is_idle(ref)):
                 self._mark_from(reader, ref.snapshot)
+                if ref.snapshot not in self:
+                    raise CorruptionError(
+                        f"gc stopped, since the head of {ref.name!r} of {self.doc.name!r} is "
+                        "missing: run verify"
+                    )
             for abandoned in self._abandoned_heads(reader, ref, since_us):
                 self._mark_from(reader, abandoned)
             self._marks.put(seen, b"%d" % ref.time_us)
@@ -118,9 +125,10 @@ class _Survivors:
 
     def _mark_from(self, reader: Reader, head: str) -> None:
         rule = self._rule
-        for record in islice(Walk(reader, self.doc, [head]), rule.keep_last or 1):
+        for record in islice(walk := Walk(reader, self.doc, [head]), rule.keep_last or 1):
             if record.id not in self:
                 self._marks.put(record.id[:32].encode(), _KEPT)
+        self.met_gap |= walk.met_gap
         if rule.keep_last is not None and rule.max_age is None:
             return
         walk, oldest_us = Walk(reader, self.doc, [head]), self._ago(rule.max_age)
@@ -129,6 +137,13 @@ class _Survivors:
             if self._marks.get(key) != _KEPT_WITH_ANCESTORS:
                 self._marks.put(key, _KEPT_WITH_ANCESTORS)
                 walk.add(record.parents)
+        self.met_gap |= walk.met_gap
+
+    def check_others(self, reader: Reader, keys: list[str]) -> None:
+        """A parent whose key is damaged looks pruned, but its record fails when it is read."""
+        for key in keys:
+            if key not in self:
+                reader.snapshot(self.doc, key)
 
 
 class _Pruner:
@@ -152,6 +167,8 @@ class _Pruner:
             self._backend.read(
                 partial(survivors.mark, without_idle=self._dry_run and not rule.undo_window)
             )
+            for keys in paging.snapshot_keys(self._backend.read, doc) if survivors.met_gap else ():
+                self._backend.read(partial(survivors.check_others, keys=keys))
             for keys in paging.snapshot_keys(self._backend.read, doc):
                 self._drop_snapshots(survivors, [key for key in keys if key not in survivors])
             if not self._dry_run:
@@ -202,7 +219,7 @@ class _Pruner:
 
         def forget_ref(writer: Writer, ref: Ref) -> None:
             if writer.ref(doc, ref.name) == ref:
-                log.raise_floor(writer, writer.last_position())
+                log.raise_floor(writer, writer.moves(doc, ref.name, None, 1)[0].position)
                 writer.drop_ref(doc, ref.name)
 
         def forget_document(writer: Writer) -> None:

@@ -1,5 +1,7 @@
 """Reading a range in pieces, each in a short transaction of its own."""
 
+import _thread
+import weakref
 from collections.abc import Generator
 from contextlib import suppress
 from functools import partial
@@ -36,6 +38,7 @@ class _Reading:
         self._pin = Pin(backend)
 
     def chunks(self, first: bytes, rest: range) -> Generator[bytes, None, None]:
+        is_reachable = weakref.ref(self, lambda _: None)
         try:
             if rest:
                 self._hold(is_first=True)
@@ -48,7 +51,11 @@ class _Reading:
                 stop = min(start + CHUNK_BYTES, rest.stop)
                 yield self._backend.read(partial(self._read, start=start, stop=stop))
         finally:
-            self._pin.release()
+            if is_reachable():
+                self._pin.release()
+            else:  # the cycle collector found this, perhaps in the middle of a transaction
+                with suppress(RuntimeError):  # Python is exiting, and the lease will end the pin
+                    _thread.start_new_thread(self._pin.release, ())
 
     def _check_stored(self, reader: Reader) -> None:
         doc = reader.document(self._record.doc)

@@ -111,15 +111,18 @@ class Walk:
         self._reader, self._doc = reader, doc
         self._heap: list[tuple[int, str, Record]] = []
         self._queued: set[str] = set()
+        self.met_gap = False
         self.add(start)
 
     def add(self, ids: Iterable[str]) -> None:
         for snapshot in ids:
-            if snapshot not in self._queued and (
-                found := self._reader.snapshot(self._doc, snapshot)
-            ):
+            if snapshot in self._queued:
+                continue
+            if found := self._reader.snapshot(self._doc, snapshot):
                 self._queued.add(found.id)
                 heapq.heappush(self._heap, (-found.time_us, found.id, found))
+            else:
+                self.met_gap = True
 
     @property
     def frontier(self) -> list[str]:

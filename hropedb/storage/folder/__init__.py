@@ -10,7 +10,8 @@ from typing import TypeVar
 from hropedb.errors import AlreadyExistsError, InvalidInputError, NotFoundError, UnavailableError
 from hropedb.storage.backend import Reader, Writer
 from hropedb.storage.folder.copy import copy_store
-from hropedb.storage.folder.environment import DATA_FILE, Environment, Files, registry, sync_path
+from hropedb.storage.folder.environment import Environment, registry, translate
+from hropedb.storage.folder.files import DATA_FILE, NEW_DATA_FILE, Files, sync_path
 from hropedb.storage.folder.journal import Table
 from hropedb.storage.folder.tables import Tables
 
@@ -86,12 +87,15 @@ class FolderBackend:
 
     def backup(self, folder: Path) -> None:
         _make_folder(folder)
-        if any(path.name != f"{DATA_FILE}.new" for path in folder.iterdir()):
-            raise AlreadyExistsError(f"{folder} is not empty")
-        copy = self._environment.run(partial(copy_store, source=self._folder, folder=folder), False)
-        copy.replace(folder / DATA_FILE)
-        sync_path(folder)
-        sync_path(folder.resolve().parent)
+        copy = partial(copy_store, source=self._folder, folder=folder)
+        try:
+            if any(path.name != NEW_DATA_FILE for path in folder.iterdir()):
+                raise AlreadyExistsError(f"{folder} is not empty")
+            self._environment.run(copy, False).replace(folder / DATA_FILE)
+            sync_path(folder)
+            sync_path(folder.resolve().parent)
+        except OSError as error:
+            raise translate(error, folder) from None
 
     def close(self) -> None:
         self._shared = None

@@ -1,13 +1,15 @@
 """Writing a store out afresh, in key order: full pages, no free ones, and nothing deleted."""
 
+import os
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import lmdb
 
-from hropedb.storage.folder.environment import DATA_FILE, Databases, open_files, sync_path
-from hropedb.storage.folder.journal import Table, write_entry
+from hropedb.storage.folder.files import DATA_FILE, NEW_DATA_FILE, Databases, new_data_file
+from hropedb.storage.folder.journal import Table
 
 _STEP_BYTES = 16 << 20
 
@@ -16,19 +18,18 @@ def copy_store(
     txn: "lmdb.Transaction[bytes]", dbs: Databases, table: Table, source: Path, folder: Path
 ) -> Path:
     """Writes what `txn` sees into a new file of `folder`, for the caller to rename."""
-    path = folder / f"{DATA_FILE}.new"
+    path = folder / NEW_DATA_FILE
     path.unlink(missing_ok=True)
     status = (source / DATA_FILE).stat()
     try:
-        copy = open_files(path, subdir=False, durable=False, size=2 * status.st_size)
-        with copy.env:
+        with new_data_file(path, 2 * status.st_size, {}) as copy:
             path.chmod(status.st_mode)
-            with copy.env.begin(write=True) as out:
-                write_entry(out, 0, {})
+            with suppress(PermissionError):  # if root compacts, the owner must not be locked out
+                os.chown(path, -1, status.st_gid)
+                os.chown(path, status.st_uid, -1)
             _append(copy.env, copy.dbs.table, table.scan(b""))
             _append(copy.env, copy.dbs.packs, txn.cursor(dbs.packs).iternext())
             _append(copy.env, copy.dbs.node_index, txn.cursor(dbs.node_index).iternext())
-        sync_path(path)
     except BaseException:
         path.unlink(missing_ok=True)
         raise

@@ -6,108 +6,33 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import TypeVar
 
 import lmdb
 
-from hropedb.errors import CorruptionError, HropeError, InvalidInputError, UnavailableError
+from hropedb.errors import CorruptionError, HropeError, UnavailableError
+from hropedb.storage.folder.files import (
+    DATA_FILE,
+    LOCK_FILE,
+    Databases,
+    Files,
+    descriptor_of,
+    open_files,
+    sync_path,
+    used_bytes,
+)
 from hropedb.storage.folder.gate import Gate
-from hropedb.storage.folder.journal import Journal, Table, write_entry
-from hropedb.storage.records import FORMAT_VERSION
+from hropedb.storage.folder.journal import Table
 
 T = TypeVar("T")
 
-DATA_FILE = "data.mdb"
-MIN_MAP_BYTES = 256 << 20
-
-_FORMAT_KEY = b"hropedb"
 _WRITES_PER_READER_CHECK = 64
 _DAMAGE = (lmdb.CorruptedError, lmdb.PageNotFoundError, lmdb.InvalidError, lmdb.IncompatibleError)
 
 
-class Databases(NamedTuple):
-    table: Any
-    packs: Any
-    node_index: Any
-
-
-class Files(NamedTuple):
-    """One open environment."""
-
-    env: lmdb.Environment
-    dbs: Databases
-    journal: Journal
-
-
-def open_files(path: Path, subdir: bool = True, durable: bool = True, size: int = 0) -> Files:
-    """Opens an environment, and makes an empty store of it if it is new."""
-    env = lmdb.open(
-        str(path),
-        map_size=max(MIN_MAP_BYTES, size),
-        subdir=subdir,
-        sync=durable,
-        lock=durable,
-        mode=0o777,
-        readahead=False,
-        max_readers=2046,
-        max_dbs=len(Databases._fields),
-        lib_version=0,
-    )
-    try:
-        with env.begin() as txn:
-            is_new = not _check_format(txn, path)
-        if is_new:
-            with env.begin(write=True) as txn:
-                if not _check_format(txn, path):
-                    _open_databases(env, txn)
-                    txn.put(_FORMAT_KEY, b"%d" % FORMAT_VERSION)
-                    write_entry(txn, 0, {b"v\0identity": os.urandom(16)})
-        env.reader_check()
-        return Files(env, _open_databases(env, None), Journal())
-    except BaseException:
-        env.close()
-        raise
-
-
-def _open_databases(env: lmdb.Environment, txn: Any) -> Databases:
-    create = txn is not None
-    return Databases(
-        env.open_db(b"table", txn, create=create),
-        env.open_db(b"packs", txn, create=create),
-        env.open_db(b"index", txn, create=create, dupsort=True, dupfixed=True),
-    )
-
-
-def _check_format(txn: "lmdb.Transaction[bytes]", path: Path) -> bool:
-    """Whether the environment is a store already, as opposed to empty."""
-    version = txn.get(_FORMAT_KEY)
-    if version is None and txn.cursor().first():
-        raise InvalidInputError(f"{path} holds an LMDB database that is not a hropedb store")
-    if version not in (None, b"%d" % FORMAT_VERSION):
-        raise InvalidInputError(
-            f"{path} is a store of format {(version or b'').decode(errors='replace')}, and this "
-            f"hropedb reads format {FORMAT_VERSION}: upgrade hropedb"
-        )
-    return version is not None
-
-
-def translate(error: lmdb.Error, folder: Path) -> HropeError:
+def translate(error: lmdb.Error | OSError, folder: Path) -> HropeError:
     kind = CorruptionError if isinstance(error, _DAMAGE) else UnavailableError
-    return kind(f"the store at {folder}: {error}")
-
-
-@contextmanager
-def _descriptor(path: Path, flags: int) -> Iterator[int]:
-    descriptor = os.open(path, flags, 0o666)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
-
-
-def sync_path(path: Path) -> None:
-    with _descriptor(path, os.O_RDONLY) as descriptor:
-        os.fsync(descriptor)
+    return kind(f"the store at {folder}: {getattr(error, 'strerror', None) or error}")
 
 
 class Environment:
@@ -135,13 +60,14 @@ class Environment:
                 remedy = self._grow
             except lmdb.MapResizedError:
                 remedy = self._fit
-            except lmdb.Error as error:
+            except lmdb.PanicError:  # a write of the header failed, and LMDB must start afresh
+                remedy = self._shut_down
+            except (lmdb.Error, OSError) as error:
                 if not (isinstance(error, lmdb.ReadersFullError) and self._free_dead_readers()):
                     raise translate(error, self.folder) from None
             finally:
                 self.gate.leave(ticket)
-            with self._alone():
-                remedy()
+            self._alone(remedy)
 
     def _transact(
         self,
@@ -164,39 +90,29 @@ class Environment:
         """A killed reader's slot would keep every later page from being reused."""
         return self._files.env.reader_check() if self._files else 0
 
-    @contextmanager
-    def _alone(self) -> Iterator[None]:
+    def _alone(self, work: Callable[[], None]) -> None:
         """Keeps this process's other threads out."""
-        self.gate.shut()
-        try:
-            yield
-        except lmdb.Error as error:
-            self._shut_down()
-            raise translate(error, self.folder) from None
-        except OSError as error:
-            raise UnavailableError(f"the store at {self.folder}: {error.strerror}") from None
-        finally:
-            self.gate.open()
 
-    def _attach(self, mode: int) -> None:
-        self._attachment = os.open(self.folder, os.O_RDONLY)
+        def attempt() -> None:
+            try:
+                work()
+            except (lmdb.Error, OSError) as error:
+                self._shut_down()
+                raise translate(error, self.folder) from None
+
+        self.gate.alone(attempt)
+
+    def _attach(self, mode: int) -> Files:
+        if not self.connections:
+            raise UnavailableError(f"the connection to {self.folder} is closed")
         try:
+            self._attachment = os.open(self.folder, os.O_RDONLY)
             fcntl.flock(self._attachment, mode)
-            data = self.folder / DATA_FILE
-            is_new = not data.exists()
-            self._files = open_files(self.folder, size=0 if is_new else 2 * data.stat().st_size)
-            if is_new:
-                sync_path(self.folder)
-                sync_path(self.folder.parent)
-            if data.stat().st_size < self._used_bytes() // 2:
-                raise CorruptionError(f"{data} is cut short")
+            self._files = open_files(self.folder)
         except BaseException:
             self._shut_down()
             raise
-
-    def _used_bytes(self) -> int:
-        assert self._files
-        return (self._files.env.info()["last_pgno"] + 1) * self._files.env.stat()["psize"]
+        return self._files
 
     def _open(self) -> None:
         if not self._files:
@@ -208,45 +124,52 @@ class Environment:
 
     def _fit(self) -> None:
         if self._files:
-            self._files.env.set_mapsize(2 * self._used_bytes())
+            self._files.env.set_mapsize(2 * used_bytes(self._files.env))
 
     def _shut_down(self) -> None:
-        if self._files:
-            self._files.env.close()
-        if self._attachment is not None:
-            os.close(self._attachment)
+        files, attachment = self._files, self._attachment
         self._files = self._attachment = None
+        try:
+            if files:
+                files.env.close()
+        finally:
+            if attachment is not None:
+                os.close(attachment)
 
     def close(self) -> None:
-        with self._alone():
-            self._shut_down()
+        self._alone(self._shut_down)
 
     def replace_data(self, make: Callable[[Files], Path]) -> None:
         """Swaps in the data file that `make` writes. No other process may have the store open."""
-        with self._alone():
+
+        def replace() -> None:
             self._shut_down()
             try:
-                self._attach(fcntl.LOCK_EX | fcntl.LOCK_NB)
+                files = self._attach(fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fresh = make(files)
+                files.env.close()
+                (self.folder / LOCK_FILE).unlink()  # it says which header of the old file is newer
+                fresh.replace(self.folder / DATA_FILE)
+                sync_path(self.folder)
             except BlockingIOError:
                 raise UnavailableError(
                     f"compact needs {self.folder} to itself, and another process has it open"
                 ) from None
-            try:
-                assert self._files
-                fresh = make(self._files)
-                self._files.env.close()
-                fresh.replace(self.folder / DATA_FILE)
-                sync_path(self.folder)
             finally:
                 self._shut_down()
+
+        self._alone(replace)
 
     @contextmanager
     def collecting(self) -> Iterator[None]:
         # A POSIX lock, unlike flock, is not passed on to a child of fork().
         path = self.folder / "collector.lock"
-        with self._collector, _descriptor(path, os.O_RDWR | os.O_CREAT) as descriptor:
-            fcntl.lockf(descriptor, fcntl.LOCK_EX)
-            yield
+        try:
+            with self._collector, descriptor_of(path, os.O_RDWR | os.O_CREAT) as descriptor:
+                fcntl.lockf(descriptor, fcntl.LOCK_EX)
+                yield
+        except OSError as error:
+            raise translate(error, self.folder) from None
 
     def forget_parent(self) -> None:
         self._shut_down()

@@ -1,41 +1,34 @@
 """A lock that many threads pass at once, and that one can shut to be alone."""
 
 import threading
+import time
+from collections.abc import Callable
+
+_POLL_SECONDS = 0.0005
 
 
 class Gate:
+    """Each change of state is one call into C, so Ctrl-C can't leave it half made."""
+
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._changed = threading.Condition(self._lock)
+        self._door = threading.RLock()
         self._inside: set[object] = set()
-        self._is_shut = False
+        self.leave = self._inside.discard
+        """Safe with a ticket that never entered."""
 
     def enter(self, ticket: object) -> None:
-        with self._lock:
-            while self._is_shut:
-                self._changed.wait()
+        with self._door:
             self._inside.add(ticket)
 
-    def leave(self, ticket: object) -> None:
-        """Safe with a ticket that never entered, as after Ctrl-C."""
-        self._inside.discard(ticket)
-        if self._is_shut:
-            with self._lock:
-                self._changed.notify_all()
+    def alone(self, work: Callable[[], object]) -> None:
+        """Runs `work` once everyone has left. The caller must not be inside."""
+        with self._door:
+            while self._inside:
+                time.sleep(_POLL_SECONDS)
+            work()
 
     def shut(self) -> None:
-        """Returns once everyone has left. The caller must not be inside."""
-        with self._lock:
-            self._changed.wait_for(lambda: not self._is_shut)
-            self._is_shut = True
-        try:
-            with self._lock:
-                self._changed.wait_for(lambda: not self._inside)
-        except BaseException:
-            self.open()
-            raise
+        self.alone(self._door.acquire)
 
     def open(self) -> None:
-        with self._lock:
-            self._is_shut = False
-            self._changed.notify_all()
+        self._door.release()

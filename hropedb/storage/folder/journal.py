@@ -21,6 +21,7 @@ _ENTRY = b"\xff"  # entries are in LMDB's main database, after the names of the 
 _MAX_ENTRIES = 1024
 _MAX_BYTES = 4 << 20
 _MAX_KEYS_PER_ENTRY = 1024
+_VALUES = {bytes, type(None)}
 
 Changes: TypeAlias = dict[bytes, bytes | None]
 _Version: TypeAlias = "tuple[int, bytes | None, _Version | None]"  # entry number, value, older
@@ -39,7 +40,7 @@ def _read_entry(entry: bytes) -> Changes:
     match unpack(entry, "the journal"):
         case [int(checksum), dict(changes)]:
             try:
-                if checksum == _checksum(changes):
+                if checksum == _checksum(changes) and set(map(type, changes.values())) <= _VALUES:
                     return changes
             except TypeError:
                 pass

@@ -3,14 +3,16 @@
 from array import array
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from itertools import islice
+from itertools import chain, islice, repeat
 from struct import Struct
 from typing import TYPE_CHECKING
 
+from hropedb.errors import CorruptionError
 from hropedb.rope.calls import FINGERPRINT_SIZE, split_fingerprints
 from hropedb.storage.backend import Location, NewPack, Search
-from hropedb.storage.folder.environment import Databases
+from hropedb.storage.folder.files import Databases
 from hropedb.storage.folder.journal import Table
+from hropedb.storage.records import checked, with_checksum
 
 if TYPE_CHECKING:
     import lmdb
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
 INDEX_KEY = b"n"
 _PREFIX_SIZE = 6
 _INDEX_ENTRY = Struct(f">{_PREFIX_SIZE}sIH")  # the fingerprint's start, the pack, the slot
+_PREFIXES = Struct(f"{_PREFIX_SIZE}s{FINGERPRINT_SIZE - _PREFIX_SIZE}x")
+_FIRST_PLACE = bytes(_INDEX_ENTRY.size - _PREFIX_SIZE)
 
 # Loose packs are rows of the table, so that they ride in a commit's one journal entry. They have
 # no index: there are few, and each lists its own fingerprints.
@@ -39,9 +43,13 @@ def _split_loose(row: bytes) -> tuple[bytes, bytes]:
     return row[2:end], row[end:]
 
 
+def read_counter(row: bytes | None) -> int:
+    return 0 if row is None else int.from_bytes(checked(row, "a counter"))
+
+
 def _index_entries(number: int, fingerprints: bytes) -> list[bytes]:
-    pack = _INDEX_ENTRY.pack
-    return [pack(name, number, slot) for slot, name in enumerate(split_fingerprints(fingerprints))]
+    prefixes = chain.from_iterable(_PREFIXES.iter_unpack(fingerprints))
+    return list(map(_INDEX_ENTRY.pack, prefixes, repeat(number), range(1 << 16)))
 
 
 class PackTables:
@@ -55,26 +63,25 @@ class PackTables:
         self, fingerprints: bytes, search: Search, held: Collection[int]
     ) -> Iterator[Location]:
         hints: defaultdict[int, array[int]] = defaultdict(lambda: array("I"))
-        elsewhere: dict[bytes, list[int]] = {}
         cursor = self._txn.cursor(self._dbs.node_index)
-        seek, value, rest = (
-            cursor.set_range_dup,
-            cursor.value,
-            bytes(_INDEX_ENTRY.size - _PREFIX_SIZE),
-        )
-        for i, name in enumerate(split_fingerprints(fingerprints)):
-            prefix, indexed = name[:_PREFIX_SIZE], False
-            more = seek(INDEX_KEY, prefix + rest)
-            while more and (entry := value()).startswith(prefix):
+        seek, value, indexed = cursor.set_range_dup, cursor.value, set()
+        for i, (prefix,) in enumerate(_PREFIXES.iter_unpack(fingerprints)):
+            more = seek(INDEX_KEY, prefix + _FIRST_PLACE)
+            while more and (entry := value())[:_PREFIX_SIZE] == prefix:
                 _, number, slot = _INDEX_ENTRY.unpack(entry)
                 hints[number].extend((i, slot))
-                indexed, more = True, cursor.next_dup()
-            if search is Search.ALL or (search is Search.ANY and not indexed):
-                elsewhere.setdefault(name, []).append(i)
+                indexed.add(i)
+                more = cursor.next_dup()
         for number, pairs in hints.items():
             yield Location(
                 number, False, pairs, None if number in held else self.pack(number) or b""
             )
+        elsewhere: dict[bytes, list[int]] = {}
+        for i, name in enumerate(
+            [] if search is Search.PACKED else split_fingerprints(fingerprints)
+        ):
+            if search is Search.ALL or i not in indexed:
+                elsewhere.setdefault(name, []).append(i)
         if elsewhere:
             yield from self._locate_loose(elsewhere, search is Search.ANY)
 
@@ -95,7 +102,7 @@ class PackTables:
 
     def _pile(self) -> tuple[int, int, int]:
         row = self._table.get(_LOOSE_PILE)
-        return _PILE.unpack(row) if row else (_LOOSE_BASE, 0, 0)
+        return _PILE.unpack(checked(row, "a counter")) if row else (_LOOSE_BASE, 0, 0)
 
     def pack_numbers(self, loose: bool, after: int, limit: int) -> list[int]:
         if loose:
@@ -108,8 +115,10 @@ class PackTables:
     def pack(self, number: int) -> bytes | None:
         if number < _LOOSE_BASE:
             return self._txn.get(number.to_bytes(4), None, self._dbs.packs)
-        row = self._table.get(_loose_key(number))
-        return row and _split_loose(row)[1]
+        if row := self._table.get(_loose_key(number)):
+            return _split_loose(row)[1]
+        last, count, _ = self._pile()
+        return b"" if last - count < number <= last else None  # one that is lost is damaged
 
     def has_packs(self, numbers: Collection[int]) -> bool:
         cursor = self._txn.cursor(self._dbs.packs)
@@ -123,14 +132,15 @@ class PackTables:
                 entries += _index_entries(numbers[-1], pack.fingerprints)
         if entries:
             entries.sort()
-            self._txn.cursor(self._dbs.node_index).putmulti([(INDEX_KEY, e) for e in entries])
+            self._txn.cursor(self._dbs.node_index).putmulti(zip(repeat(INDEX_KEY), entries))
         return numbers
 
     def _add_packed(self, pack: NewPack) -> int:
         # Not in `pending`, which a savepoint could roll back while the pack stayed.
-        number = int.from_bytes(self._txn.get(_LAST_PACK, b"", self._dbs.table)) + 1
-        self._txn.put(_LAST_PACK, number.to_bytes(4), db=self._dbs.table)
-        self._txn.put(number.to_bytes(4), pack.blob, db=self._dbs.packs)
+        number = read_counter(self._txn.get(_LAST_PACK, None, self._dbs.table)) + 1
+        self._txn.put(_LAST_PACK, with_checksum(number.to_bytes(4)), db=self._dbs.table)
+        if not self._txn.put(number.to_bytes(4), pack.blob, overwrite=False, db=self._dbs.packs):
+            raise CorruptionError("the count of packs is missing")
         return number
 
     def _add_loose(self, pack: NewPack) -> int:
@@ -138,7 +148,7 @@ class PackTables:
         last, count, size = last + 1, count + 1, size + len(pack.blob)
         slots = len(pack.fingerprints) // FINGERPRINT_SIZE
         self._table.pending[_loose_key(last)] = slots.to_bytes(2) + pack.fingerprints + pack.blob
-        self._table.pending[_LOOSE_PILE] = _PILE.pack(last, count, size)
+        self._table.pending[_LOOSE_PILE] = with_checksum(_PILE.pack(last, count, size))
         self._pile_is_high = count >= _PILE_MAX_PACKS or size >= _PILE_MAX_BYTES
         return last
 
@@ -150,7 +160,7 @@ class PackTables:
             last, count, size = self._pile()
             assert number == last - count + 1, "loose packs go oldest first"
             size = max(size - len(self.pack(number) or b""), 0)
-            self._table.pending[_LOOSE_PILE] = _PILE.pack(last, count - 1, size)
+            self._table.pending[_LOOSE_PILE] = with_checksum(_PILE.pack(last, count - 1, size))
             self._table.pending[_loose_key(number)] = None
             self._table.must_fold = True
             return

@@ -1,6 +1,5 @@
 """Documents, refs, snapshots and the log as rows of one table. docs/format.md lists the rows."""
 
-import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from hashlib import sha256
@@ -10,7 +9,7 @@ from typing import Any
 from hropedb.errors import CorruptionError
 from hropedb.rope.content import KINDS, Kind
 from hropedb.storage.backend import Space
-from hropedb.storage.folder.packs import PackTables
+from hropedb.storage.folder.packs import PackTables, read_counter
 from hropedb.storage.records import (
     ACTIONS,
     NO_NOTE,
@@ -20,14 +19,17 @@ from hropedb.storage.records import (
     Note,
     Record,
     Ref,
+    checked,
     pack,
     unpack,
+    with_checksum,
 )
 
 _DOCUMENT, _NAME, _REF, _SNAPSHOT, _MOVE, _VALUE = b"d", b"n", b"r", b"s", b"m", b"v"
 _LAST_DOCUMENT, _LAST_MOVE = b"cd", b"cm"
 _NAME_KEY_SIZE = 448  # LMDB's keys stop at 511 bytes. A longer name is cut here, and hashed.
 _ID_KEY_DIGITS = 32
+_VALUE_NAMES = {space: f"a row of the store's {space.name.lower()} table" for space in Space}
 
 
 def _name_key(name: str) -> bytes:
@@ -44,14 +46,11 @@ def _move_key(position: int) -> bytes:
 
 
 def _row(*fields: object) -> bytes:
-    body = pack(fields)
-    return body + zlib.crc32(body).to_bytes(4)
+    return with_checksum(pack(fields))
 
 
 def _fields(row: bytes, what: str) -> Any:
-    if zlib.crc32(body := row[:-4]) != int.from_bytes(row[-4:]):
-        raise CorruptionError(f"{what} is damaged")
-    return unpack(body, what)
+    return unpack(checked(row, what), what)
 
 
 def _document(row: bytes) -> Document:
@@ -83,14 +82,18 @@ class Tables(PackTables):
 
     def document(self, name: str) -> Document | None:
         row = self._table.get(_DOCUMENT + _name_key(name))
-        return None if row is None else _document(row)
+        if (doc := row and _document(row)) and doc.name != name:
+            raise CorruptionError(f"the key of the document {doc.name!r} is damaged")
+        return doc or None
 
     def documents(self, prefix: str, after: str, limit: int) -> list[Document]:
         return list(map(_document, islice(self._named(_DOCUMENT, prefix, after), limit)))
 
     def ref(self, doc: Document, name: str) -> Ref | None:
         row = self._table.get(_under(_REF, doc) + _name_key(name))
-        return None if row is None else _ref(row)
+        if (ref := row and _ref(row)) and ref.name != name:
+            raise CorruptionError(f"the key of {ref.name!r} of {doc.name!r} is damaged")
+        return ref or None
 
     def refs(self, doc: Document, after: str, limit: int) -> list[Ref]:
         return list(map(_ref, islice(self._named(_under(_REF, doc), "", after), limit)))
@@ -143,14 +146,15 @@ class Tables(PackTables):
         return [self._move(int.from_bytes(key[1:]), row)[0] for key, row in items]
 
     def last_position(self) -> int:
-        return int.from_bytes(self._table.get(_LAST_MOVE) or b"")
+        return read_counter(self._table.get(_LAST_MOVE))
 
     def value(self, space: Space, key: bytes) -> bytes | None:
-        return self._table.get(b"%b%c%b" % (_VALUE, space, key))
+        row = self._table.get(b"%b%c%b" % (_VALUE, space, key))
+        return None if row is None else checked(row, _VALUE_NAMES[space])
 
     def values(self, space: Space, after: bytes, limit: int) -> list[tuple[bytes, bytes]]:
         items = self._table.scan(b"%b%c" % (_VALUE, space), after + b"\0")
-        return [(key[2:], value) for key, value in islice(items, limit)]
+        return [(key[2:], checked(row, _VALUE_NAMES[space])) for key, row in islice(items, limit)]
 
     @contextmanager
     def savepoint(self) -> Iterator[None]:
@@ -162,8 +166,8 @@ class Tables(PackTables):
             raise
 
     def _count(self, counter: bytes) -> int:
-        number = int.from_bytes(self._table.get(counter) or b"") + 1
-        self._table.pending[counter] = number.to_bytes(6)
+        number = read_counter(self._table.get(counter)) + 1
+        self._table.pending[counter] = with_checksum(number.to_bytes(6))
         return number
 
     def add_document(self, name: str, kind: Kind) -> Document:
@@ -224,4 +228,5 @@ class Tables(PackTables):
         self._drop(iter((_DOCUMENT + _name_key(doc.name), _under(_NAME, doc))))
 
     def set_value(self, space: Space, key: bytes, value: bytes | None) -> None:
-        self._table.pending[b"%b%c%b" % (_VALUE, space, key)] = value
+        row = None if value is None else with_checksum(value)
+        self._table.pending[b"%b%c%b" % (_VALUE, space, key)] = row

@@ -1,0 +1,167 @@
+"""A store's LMDB files: making them, and opening them only if they are whole."""
+
+import errno
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import lmdb
+
+from hropedb.errors import CorruptionError, InvalidInputError
+from hropedb.storage.folder.journal import Changes, Journal, write_entry
+from hropedb.storage.records import FORMAT_VERSION, with_checksum
+
+DATA_FILE = "data.mdb"
+NEW_DATA_FILE = "data.mdb.new"
+LOCK_FILE = "lock.mdb"
+MIN_MAP_BYTES = 256 << 20
+
+_FORMAT_KEY = b"hropedb"
+_MAX_READERS = 2046
+_LOCK_FILE_BYTES = 64 * (_MAX_READERS + 2)
+
+
+class Databases(NamedTuple):
+    table: Any
+    packs: Any
+    node_index: Any
+
+
+class Files(NamedTuple):
+    """One open environment."""
+
+    env: lmdb.Environment
+    dbs: Databases
+    journal: Journal
+
+
+@contextmanager
+def descriptor_of(path: Path, flags: int) -> Iterator[int]:
+    descriptor = os.open(path, flags, 0o666)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def sync_path(path: Path) -> None:
+    with descriptor_of(path, os.O_RDONLY) as descriptor:
+        os.fsync(descriptor)
+
+
+def used_bytes(env: lmdb.Environment) -> int:
+    return (env.info()["last_pgno"] + 1) * env.stat()["psize"]
+
+
+def _open_lmdb(path: Path, size: int, is_shared: bool) -> lmdb.Environment:
+    return lmdb.open(
+        str(path),
+        map_size=max(MIN_MAP_BYTES, size),
+        subdir=is_shared,
+        sync=is_shared,
+        lock=is_shared,
+        mode=0o777,
+        readahead=False,
+        max_readers=_MAX_READERS,
+        max_dbs=len(Databases._fields),
+        lib_version=0,
+    )
+
+
+def _open_databases(env: lmdb.Environment, txn: Any) -> Databases:
+    create = txn is not None
+    return Databases(
+        env.open_db(b"table", txn, create=create),
+        env.open_db(b"packs", txn, create=create),
+        env.open_db(b"index", txn, create=create, dupsort=True, dupfixed=True),
+    )
+
+
+@contextmanager
+def new_data_file(path: Path, size: int, rows: Changes) -> Iterator[Files]:
+    """An empty store in a file that nobody else has open. It is on disk when the block ends."""
+    with _open_lmdb(path, size, is_shared=False) as env:
+        with env.begin(write=True) as txn:
+            dbs = _open_databases(env, txn)
+            txn.put(_FORMAT_KEY, b"%d" % FORMAT_VERSION)
+            write_entry(txn, 0, rows)
+        yield Files(env, dbs, Journal())
+    sync_path(path)
+
+
+def _create(folder: Path) -> None:
+    """The data file appears whole or not at all, so an empty one is damage, and never new."""
+    with descriptor_of(path := folder / NEW_DATA_FILE, os.O_RDWR | os.O_CREAT) as descriptor:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        if not (folder / DATA_FILE).exists():
+            os.ftruncate(descriptor, 0)
+            with new_data_file(path, 0, {b"v\0identity": with_checksum(os.urandom(16))}):
+                pass
+            sync_path(folder.parent)
+            path.replace(folder / DATA_FILE)
+            sync_path(folder)
+
+
+def _reserve_lock_file(path: Path) -> None:
+    """LMDB would leave it sparse and map it, which on a full disk ends in SIGBUS."""
+    with descriptor_of(path, os.O_RDWR | os.O_CREAT) as descriptor:
+        try:
+            if os.fstat(descriptor).st_size < _LOCK_FILE_BYTES and hasattr(os, "posix_fallocate"):
+                os.posix_fallocate(descriptor, 0, _LOCK_FILE_BYTES)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP):
+                raise
+
+
+def _check_length(env: lmdb.Environment, data: Path) -> None:
+    """Reading past the end of a mapped file is SIGBUS too.
+
+    A sound file can lack free pages at its end, and gets them here as zeros. So does one that lost
+    only the end of a value, which then fails its own check.
+    """
+    if used_bytes(env) <= data.stat().st_size:
+        return
+    from lmdb.verify import VerifyError, verify
+
+    with env.begin(write=True):  # holds the file still
+        try:
+            if verify(str(data)):
+                raise VerifyError
+        except VerifyError:
+            raise CorruptionError(f"{data} is cut short") from None
+        os.truncate(data, max(used_bytes(env), data.stat().st_size))
+
+
+def _check_format(env: lmdb.Environment, folder: Path) -> None:
+    with env.begin() as txn:
+        version = txn.get(_FORMAT_KEY)
+    if version is None:
+        raise InvalidInputError(f"{folder} holds an LMDB database that is not a hropedb store")
+    if version != b"%d" % FORMAT_VERSION:
+        raise InvalidInputError(
+            f"{folder} is a store of format {version.decode(errors='replace')}, and this "
+            f"hropedb reads format {FORMAT_VERSION}: upgrade hropedb"
+        )
+
+
+def open_files(folder: Path) -> Files:
+    """Makes the store if there is none. The caller holds the folder's lock."""
+    data = folder / DATA_FILE
+    if not data.exists():
+        _create(folder)
+    if not (size := data.stat().st_size):
+        raise CorruptionError(f"{data} is cut short")
+    _reserve_lock_file(folder / LOCK_FILE)
+    env = _open_lmdb(folder, 2 * size, is_shared=True)
+    try:
+        _check_length(env, data)
+        _check_format(env, folder)
+        (folder / NEW_DATA_FILE).unlink(missing_ok=True)  # left by a compact that was killed
+        env.reader_check()
+        return Files(env, _open_databases(env, None), Journal())
+    except BaseException:
+        env.close()
+        raise
