@@ -84,7 +84,7 @@ def _read(reader: Reader, wanted: Iterable[tuple[Document, str]], depth: int = 1
 
 class Follower:
     def __init__(self, backend: Backend, connection: Connection) -> None:
-        self._read, self._connection = backend.read, connection
+        self._backend, self._read, self._connection = backend, backend.read, connection
         self._rows = Rows(connection)
 
     def step(self, target: int) -> None:
@@ -93,6 +93,7 @@ class Follower:
             if not self._read(progress.is_of):
                 self._rows.clear()
                 self._rows = Rows(self._connection)
+                self._backend.settle_log()
                 progress = self._read(_start)
             if progress.reaches(target):
                 break

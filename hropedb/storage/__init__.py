@@ -20,7 +20,7 @@ def open_backend(location: str, create: bool = True) -> Backend:
     if location.startswith(("postgresql://", "postgres://")):
         from hropedb.storage.postgres import PostgresBackend
 
-        return PostgresBackend(location)
+        return PostgresBackend(location, create)
     if not location or re.match(r"[\w+]+://", location):
         scheme = location.partition("://")[0]
         raise InvalidInputError(

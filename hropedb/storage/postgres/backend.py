@@ -1,0 +1,115 @@
+"""Transactions, and when one may be tried again."""
+
+from collections.abc import Callable, Collection, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import psycopg
+from psycopg import errors
+
+from hropedb.errors import InvalidInputError
+from hropedb.storage.backend import Reader, Writer
+from hropedb.storage.postgres import locks as locking
+from hropedb.storage.postgres import schema
+from hropedb.storage.postgres.connections import Pool, Server
+from hropedb.storage.postgres.reader import PostgresReader
+from hropedb.storage.postgres.session import BEGIN_READ, Session
+from hropedb.storage.postgres.writer import PostgresWriter
+
+T = TypeVar("T")
+
+_RETRIES = 3
+_COLLECTOR_LOCK = f"{int.from_bytes(b'hro') << 32} + 'hropedb_store'::regclass::oid::bigint"
+
+
+class PostgresBackend:
+    single_writer = False
+
+    def __init__(self, url: str, create: bool = True) -> None:
+        self.catalog_location: Path | str = url
+        self._server = Server(url)
+        self._pool = Pool(self._server)
+        try:
+            with self._server.translating(), self._pool.connection() as connection:
+                schema.open_store(self._server, connection, create)
+        except BaseException:
+            self.close()
+            raise
+
+    def _run(self, work: Callable[[Session], T]) -> T:
+        """Tries again only when it is certain that nothing was committed."""
+        retries = _RETRIES
+        while True:
+            with self._pool.connection() as connection:
+                session = Session(connection)
+                try:
+                    return work(session)
+                except psycopg.Error as error:
+                    is_lost = connection.closed or _is_fatal(error)
+                    if is_lost:
+                        connection.close()
+                    if is_lost and session.may_have_committed:
+                        raise self._server.translate(error, "; the write may have landed") from None
+                    is_clash = isinstance(
+                        error, errors.DeadlockDetected | errors.SerializationFailure
+                    )
+                    if not (retries and (is_lost or is_clash)):
+                        raise self._server.translate(error) from None
+                    retries -= 1
+
+    def read(self, work: Callable[[Reader], T]) -> T:
+        def transact(session: Session) -> T:
+            session.later(BEGIN_READ)
+            return work(PostgresReader(session))  # the pool ends the transaction
+
+        return self._run(transact)
+
+    def write(self, work: Callable[[Writer], T], locks: Collection[str] = ()) -> T:
+        def transact(session: Session) -> T:
+            writer = PostgresWriter(session, locks)
+            result = work(writer)
+            writer.commit()
+            return result
+
+        return self._run(transact)
+
+    def settle_log(self) -> None:
+        self._run(locking.settle)
+
+    @contextmanager
+    def collecting(self) -> Iterator[None]:
+        """An advisory lock, since a row lock's open transaction would hold up vacuum."""
+        with self._server.translating(), closing(self._server.connect()) as connection:
+            connection.execute(
+                "SET statement_timeout = 0; SET lock_timeout = 0; SET idle_session_timeout = 0;"
+                f"SELECT pg_advisory_lock({_COLLECTOR_LOCK})"
+            )
+            yield
+            # Fails if the lock was lost meanwhile, in which case no report can be trusted.
+            connection.execute(f"SELECT pg_advisory_unlock({_COLLECTOR_LOCK})")
+        self._run(locking.sweep)
+
+    def disk_bytes(self) -> int:
+        sql = f"SELECT sum(pg_total_relation_size(name))::bigint FROM ({schema.TABLES}) tables"
+        return int(self._run(lambda session: session.ask(sql))[0][0])
+
+    def compact(self) -> None:
+        self._run(locking.sweep)
+        with self._server.translating(), closing(self._server.connect()) as connection:
+            schema.rewrite_tables(connection)
+
+    def backup(self, folder: Path) -> None:
+        raise InvalidInputError(
+            "backup copies a folder store. Back up PostgreSQL with pg_dump, or copy the documents "
+            "into a folder with push"
+        )
+
+    def close(self) -> None:
+        self._pool.close()
+
+
+def _is_fatal(error: psycopg.Error) -> bool:
+    """Whether the server ended the session, or the failure is the link's and not the server's."""
+    is_of_link = isinstance(error, psycopg.OperationalError) and error.sqlstate is None
+    return is_of_link or error.diag.severity_nonlocalized in ("FATAL", "PANIC")

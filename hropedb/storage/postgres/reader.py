@@ -1,0 +1,234 @@
+"""The `Reader`. It fetches ahead what is usually asked for next, and remembers it."""
+
+import sys
+from array import array
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from hropedb.storage.backend import Location, Search, Space
+from hropedb.storage.paging import end_of_prefix
+from hropedb.storage.postgres.session import Rows, Session
+from hropedb.storage.records import NO_NOTE, Document, Move, Note, Record, Ref, unpack
+
+KEY_DIGITS = 32
+PREFIX_BYTES = 7  # of a fingerprint, in the index of nodes
+
+_MAX_BLOB_BYTES_AT_ONCE = 32 << 20
+_MAX_SNAPSHOTS_AHEAD = 250
+_MAX_SNAPSHOTS_KEPT = 1000
+
+_HEAD = """
+    r.snapshot, r.is_tag, r.time_us,
+    (SELECT body FROM hropedb_snapshot s WHERE s.doc = r.doc AND s.key = substr(r.snapshot, 1, 16))
+"""
+DOCUMENTS_WITH_MAIN = f"""
+SELECT found.* FROM string_to_table($1, E'\\n') AS wanted, LATERAL (
+    SELECT d.number, d.name, d.kind, {_HEAD} FROM hropedb_document d
+    LEFT JOIN hropedb_ref r ON r.doc = d.number AND r.name = 'main'
+    WHERE d.name = wanted LIMIT 1) found"""
+_SNAPSHOTS_IN_ORDER = """
+SELECT key, body FROM hropedb_snapshot WHERE doc = $1 AND key >= $2 ORDER BY key LIMIT $3"""
+_SNAPSHOT_AND_ANCESTORS = """
+WITH RECURSIVE line AS (
+    SELECT key, body, first_parent FROM hropedb_snapshot WHERE doc = $1 AND key = $2
+    UNION ALL
+    SELECT parent.* FROM line, LATERAL (
+        SELECT key, body, first_parent FROM hropedb_snapshot
+        WHERE doc = $1 AND key = line.first_parent LIMIT 1) parent)
+SELECT key, body FROM line LIMIT $3"""
+_MOVES = """
+SELECT position, doc, (SELECT name FROM hropedb_document WHERE number = doc),
+    ref, is_tag, action, snapshot, time_us, note
+FROM hropedb_move"""
+
+# One statement, so that it sees a node either before its loose pack is packed, or after.
+_LOCATE = f"""
+SELECT pack, loose, hints, CASE
+    WHEN loose OR NOT held AND sum(octet_length(blob)) FILTER (WHERE NOT held) OVER (ORDER BY pack)
+        <= {_MAX_BLOB_BYTES_AT_ONCE} THEN blob END
+FROM (
+    SELECT pack, pack = ANY ($2::bigint[]) AS held,
+        string_agg(int4send(i) || int4send(slot), '') AS hints
+    FROM generate_series(0, octet_length($1::bytea) / 32 - 1) AS i, LATERAL (
+        SELECT pack, slot FROM hropedb_node
+        WHERE prefix = substr($1, i * 32 + 1, {PREFIX_BYTES}) LIMIT $3) place
+    GROUP BY pack) found,
+    LATERAL (SELECT loose, blob FROM hropedb_pack WHERE number = pack LIMIT 1) stored
+WHERE $4 OR NOT loose"""
+
+
+def snapshot_key(snapshot_id: str) -> bytes:
+    return bytes.fromhex(snapshot_id[:KEY_DIGITS])
+
+
+def _ref(name: str, snapshot: bytes | None, is_tag: bool, time_us: int) -> Ref:
+    return Ref(name, snapshot.hex() if snapshot else None, is_tag, time_us)
+
+
+def _move(row: tuple[Any, ...]) -> Move:
+    position, number, doc, ref, is_tag, action, snapshot, time_us, packed = row
+    note = Note(*unpack(packed, "a log entry")) if packed else NO_NOTE
+    return Move(
+        position, number, doc, ref, is_tag, action, snapshot and snapshot.hex(), time_us, note
+    )
+
+
+class _Streaks:
+    """How many snapshots in a row were read in the order of their keys, or of their ancestry."""
+
+    def __init__(self) -> None:
+        self.in_order = self.of_ancestors = 0
+        self._key, self._parents = b"", list[bytes]()
+
+    def note(self, key: bytes) -> None:
+        self.in_order = self.in_order + 1 if key > self._key else 0
+        self.of_ancestors = self.of_ancestors + 1 if key in self._parents else 0
+        self._key = key
+
+    def follow(self, record: Record) -> None:
+        self._parents = list(map(snapshot_key, record.parents))
+
+
+class PostgresReader:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._documents: dict[str, Document | None] = {}
+        self._refs: dict[tuple[int, str], Ref | None] = {}
+        self._bodies: dict[tuple[int, bytes], bytes] = {}
+        self._values: dict[tuple[Space, bytes], bytes | None] = {}
+        self._streaks = _Streaks()
+
+    def _keep_documents(self, names: Collection[str], rows: Rows) -> None:
+        self._documents.update(dict.fromkeys(names))
+        for number, name, kind, *main in rows:
+            self._documents[name] = Document(number, name, kind)
+            self._keep_ref(number, "main", *main)
+
+    def _keep_ref(
+        self, doc: int, name: str, snapshot: Any, is_tag: Any, time_us: Any, body: Any
+    ) -> None:
+        self._refs[doc, name] = None if time_us is None else _ref(name, snapshot, is_tag, time_us)
+        if body is not None:
+            self._bodies[doc, snapshot_key(snapshot.hex())] = body
+
+    def document(self, name: str) -> Document | None:
+        if name not in self._documents:
+            self._keep_documents([name], self._session.ask(DOCUMENTS_WITH_MAIN, name))
+        return self._documents[name]
+
+    def documents(self, prefix: str, after: str, limit: int) -> list[Document]:
+        rows = self._session.ask(
+            "SELECT number, name, kind FROM hropedb_document"
+            " WHERE name >= $1 AND name > $2 AND name < $3 ORDER BY name LIMIT $4",
+            *(prefix, after, end_of_prefix(prefix), limit),
+        )
+        return [Document(*row) for row in rows]
+
+    def ref(self, doc: Document, name: str) -> Ref | None:
+        if (doc.number, name) not in self._refs:
+            sql = f"SELECT {_HEAD} FROM hropedb_ref r WHERE doc = $1 AND name = $2"
+            rows = self._session.ask(sql, doc.number, name)
+            self._keep_ref(doc.number, name, *(rows[0] if rows else [None] * 4))
+        return self._refs[doc.number, name]
+
+    def refs(self, doc: Document, after: str, limit: int) -> list[Ref]:
+        rows = self._session.ask(
+            "SELECT name, snapshot, is_tag, time_us FROM hropedb_ref"
+            " WHERE doc = $1 AND name > $2 ORDER BY name LIMIT $3",
+            *(doc.number, after, limit),
+        )
+        return [_ref(*row) for row in rows]
+
+    def snapshot(self, doc: Document, snapshot_id: str) -> Record | None:
+        key = snapshot_key(snapshot_id)
+        self._streaks.note(key)
+        body = self._bodies.get((doc.number, key)) or self._fetch_body(doc, key)
+        if body is None:
+            return None
+        record = Record.from_body(doc.name, body, key.hex())
+        self._streaks.follow(record)
+        return record if record.id.startswith(snapshot_id) else None
+
+    def _fetch_body(self, doc: Document, key: bytes) -> bytes | None:
+        """Reads further ahead the longer a streak has lasted."""
+        sql, count = _SNAPSHOT_AND_ANCESTORS, 1 + 4 * self._streaks.of_ancestors
+        if self._streaks.in_order > 4 and not self._streaks.of_ancestors:
+            sql, count = _SNAPSHOTS_IN_ORDER, 4 * self._streaks.in_order
+        rows = self._session.ask(sql, doc.number, key, min(count, _MAX_SNAPSHOTS_AHEAD))
+        if len(rows) > 1 and len(self._bodies) > _MAX_SNAPSHOTS_KEPT:
+            self._bodies.clear()
+        self._bodies.update(((doc.number, found), body) for found, body in rows)
+        return self._bodies.get((doc.number, key))
+
+    def snapshot_keys(self, doc: Document, prefix: str, after: str, limit: int) -> list[str]:
+        lowest, highest = (snapshot_key(prefix.ljust(KEY_DIGITS, digit)) for digit in "0f")
+        rows = self._session.ask(
+            "SELECT key FROM hropedb_snapshot"
+            " WHERE doc = $1 AND key BETWEEN $2 AND $3 AND key > $4 ORDER BY key LIMIT $5",
+            *(doc.number, lowest, highest, snapshot_key(after), limit),
+        )
+        return [key.hex() for (key,) in rows]
+
+    def moves(self, doc: Document, ref: str, before: int | None, limit: int) -> list[Move]:
+        rows = self._session.ask(
+            f"{_MOVES} WHERE doc = $1 AND ref = $2 AND position < $3"
+            " ORDER BY position DESC LIMIT $4",
+            *(doc.number, ref, 2**63 - 1 if before is None else before, limit),
+        )
+        return list(map(_move, rows))
+
+    def changes(self, after: int, limit: int) -> list[Move]:
+        rows = self._session.ask(
+            f"{_MOVES} WHERE position > $1 AND position <= (SELECT settled FROM hropedb_store)"
+            " ORDER BY position LIMIT $2",
+            *(after, limit),
+        )
+        return list(map(_move, rows))
+
+    def last_position(self) -> int:
+        return int(self._session.ask("SELECT settled FROM hropedb_store")[0][0])
+
+    def value(self, space: Space, key: bytes) -> bytes | None:
+        if (space, key) not in self._values:
+            sql = "SELECT value FROM hropedb_value WHERE space = $1 AND key = $2"
+            rows = self._session.ask(sql, int(space), key)
+            self._values[space, key] = rows[0][0] if rows else None
+        return self._values[space, key]
+
+    def values(self, space: Space, after: bytes, limit: int) -> list[tuple[bytes, bytes]]:
+        return self._session.ask(
+            "SELECT key, value FROM hropedb_value"
+            " WHERE space = $1 AND key > $2 ORDER BY key LIMIT $3",
+            *(int(space), after, limit),
+        )
+
+    def locate(
+        self, fingerprints: bytes, search: Search, held: Collection[int]
+    ) -> Iterator[Location]:
+        places = 1 if search is Search.ANY else None
+        rows = self._session.ask(
+            _LOCATE, fingerprints, list(held), places, search is not Search.PACKED
+        )
+        for number, loose, pairs, blob in rows:
+            hints = array("I", pairs)
+            if sys.byteorder == "little":
+                hints.byteswap()
+            if blob is None and number not in held:
+                blob = self.pack(number) or b""
+            yield Location(number, loose, hints, blob)
+
+    def pack_numbers(self, loose: bool, after: int, limit: int) -> list[int]:
+        rows = self._session.ask(
+            f"SELECT number FROM hropedb_pack WHERE {'loose' if loose else 'NOT loose'}"
+            " AND number > $1 ORDER BY number LIMIT $2",
+            *(after, limit),
+        )
+        return [number for (number,) in rows]
+
+    def pack(self, number: int) -> bytes | None:
+        rows = self._session.ask("SELECT blob FROM hropedb_pack WHERE number = $1", number)
+        return rows[0][0] if rows else None
+
+    def has_packs(self, numbers: Collection[int]) -> bool:
+        sql = "SELECT count(*) FROM hropedb_pack WHERE number = ANY ($1::bigint[])"
+        return not numbers or self._session.ask(sql, list(numbers)) == [(len(set(numbers)),)]

@@ -1,0 +1,83 @@
+"""Making and upgrading the tables, and giving their free space back."""
+
+import time
+from contextlib import closing
+
+from hropedb.errors import InvalidInputError, NotFoundError, UnavailableError
+from hropedb.migrations import STORE, Line
+from hropedb.storage.postgres.connections import WAIT_SECONDS, Connection, Server
+from hropedb.storage.records import FORMAT_VERSION
+
+_MIGRATION_LOCK = int.from_bytes(b"hropedb")
+
+TABLES = """
+SELECT oid::regclass AS name FROM pg_class WHERE relkind = 'r' AND starts_with(relname, 'hropedb_')
+AND relnamespace = (SELECT relnamespace FROM pg_class WHERE oid = 'hropedb_store'::regclass)"""
+_OLDER_TRANSACTIONS = """
+SELECT FROM pg_stat_activity WHERE datname = current_database() AND usesysid IS NOT NULL
+AND age(backend_xmin) >= age(%s::xid)"""
+
+
+def _only_value(connection: Connection, table: str, column: str) -> object:
+    if connection.execute("SELECT to_regclass(%s)", [table]).fetchall() == [(None,)]:
+        return None
+    row = connection.execute(f"SELECT {column} FROM {table}").fetchone()
+    return row and row[0]
+
+
+def _is_current(server: Server, connection: Connection, line: Line) -> bool:
+    revision = _only_value(connection, line.version_table, "version_num")
+    if isinstance(revision, str) and revision > line.newest:
+        raise InvalidInputError(
+            f"{server.name} has {line.name} tables of revision {revision}, and this hropedb "
+            f"knows those up to {line.newest}: upgrade hropedb"
+        )
+    return revision == line.newest
+
+
+def upgrade(server: Server, line: Line) -> None:
+    """Of the servers that start together, one migrates, and the rest wait for it."""
+    with closing(server.connect()) as connection:
+        if _is_current(server, connection, line):
+            return
+        from sqlalchemy import NullPool, create_engine
+
+        connection.execute("SELECT pg_advisory_lock(%s)", [_MIGRATION_LOCK])
+        connection.autocommit = False
+        engine = create_engine(
+            "postgresql+psycopg://", creator=lambda: connection, poolclass=NullPool
+        )
+        with engine.begin() as transaction:
+            line.upgrade(transaction)
+
+
+def open_store(server: Server, connection: Connection, create: bool) -> None:
+    version = _only_value(connection, "hropedb_store", "format")
+    if version is None and not create:
+        raise NotFoundError(f"there is no store at {server.name}")
+    if version not in (None, FORMAT_VERSION):
+        raise InvalidInputError(
+            f"{server.name} is a store of format {version}, and this hropedb reads format "
+            f"{FORMAT_VERSION}: upgrade hropedb"
+        )
+    if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
+        raise InvalidInputError(f"{server.name} has the encoding {encoding}, and must have UTF8")
+    if not _is_current(server, connection, STORE):
+        upgrade(server, STORE)
+
+
+def rewrite_tables(connection: Connection) -> None:
+    """VACUUM FULL copies the rows that any open transaction can see, so those must end first."""
+    [(now,)] = connection.execute("SELECT pg_current_xact_id()::xid::text").fetchall()
+    deadline = time.monotonic() + WAIT_SECONDS
+    while connection.execute(_OLDER_TRANSACTIONS, [now]).rowcount:
+        if time.monotonic() > deadline:
+            raise UnavailableError("compact needs the database's older transactions to end")
+        time.sleep(0.02)
+    refusals: list[str | None] = []
+    connection.add_notice_handler(lambda notice: refusals.append(notice.message_primary))
+    connection.execute("SET client_min_messages = warning")
+    for (table,) in connection.execute(TABLES).fetchall():
+        connection.execute(f"VACUUM (FULL, ANALYZE) {table}")
+        if refusals:
+            raise UnavailableError(f"compact was refused: {refusals[0]}")

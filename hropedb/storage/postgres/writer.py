@@ -1,0 +1,201 @@
+"""The `Writer`. A small commit is two round trips: locks and reads, then writes and COMMIT."""
+
+from collections.abc import Collection
+from contextlib import AbstractContextManager
+
+from hropedb.rope.content import Kind
+from hropedb.storage.backend import KEY_LOCK, NewPack, Space
+from hropedb.storage.pins import COLLECTOR
+from hropedb.storage.postgres import locks
+from hropedb.storage.postgres.reader import (
+    DOCUMENTS_WITH_MAIN,
+    PREFIX_BYTES,
+    PostgresReader,
+    snapshot_key,
+)
+from hropedb.storage.postgres.session import BEGIN_WRITE, Session, Statement
+from hropedb.storage.records import NO_NOTE, Action, Document, Move, Note, Record, Ref, pack
+
+_PILE_PACKS, _PILE_BYTES = 400, 800 << 10
+_MAX_LOOSE_BYTES_AHEAD = 4 << 20
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
+
+_OPENING = f"""
+SELECT nextval('hropedb_number'), nextval('hropedb_number'),
+    (SELECT value FROM hropedb_value WHERE space = {Space.SETTINGS:d} AND key = $1),
+    (SELECT value FROM hropedb_value WHERE space = {Space.IDEMPOTENCY:d} AND key = $2)"""
+_SET_REF = """
+INSERT INTO hropedb_ref (doc, name, snapshot, is_tag, time_us) VALUES ($1, $2, $3, $4, $5)
+ON CONFLICT (doc, name) DO UPDATE SET snapshot = $3, is_tag = $4, time_us = $5"""
+_LOG = """
+INSERT INTO hropedb_move (doc, ref, snapshot, is_tag, time_us, action, note)
+VALUES ($1, $2, $3, $4, $5, $6, $7)"""
+_ADD_PACK = f"""
+WITH pack AS (INSERT INTO hropedb_pack (number, loose, blob) VALUES ($1, $2, $3))
+INSERT INTO hropedb_node (pack, slot, prefix)
+SELECT $1, slot, substr($4, slot * 32 + 1, {PREFIX_BYTES})
+FROM generate_series(0, octet_length($4::bytea) / 32 - 1) AS slot"""
+_DROP_PACK = """
+WITH pack AS (DELETE FROM hropedb_pack WHERE number = $1) DELETE FROM hropedb_node WHERE pack = $1
+"""
+_LOOSE_WITH_BLOBS = f"""
+SELECT number, CASE
+    WHEN sum(octet_length(blob)) OVER (ORDER BY number) <= {_MAX_LOOSE_BYTES_AHEAD} THEN blob END
+FROM hropedb_pack WHERE loose AND number > $1 ORDER BY number LIMIT $2"""
+
+
+class PostgresWriter(PostgresReader):
+    def __init__(self, session: Session, names: Collection[str]) -> None:
+        """Takes the locks, and only then reads what they guard."""
+        super().__init__(session)
+        self._entries: list[Statement] = []
+        self._new_documents: set[int] = set()
+        self._loose: dict[int, bytes | None] = {}
+        self._wants_packing = False
+
+        docs = [name for name in names if name >= " "]
+        keys = (name.removeprefix(KEY_LOCK) for name in names if name.startswith(KEY_LOCK))
+        key = bytes.fromhex(next(keys, ""))
+        session.later(BEGIN_WRITE)
+        locks.take(session, names)
+        rows, [(*numbers, collector, receipt)] = session.ask_all(
+            (DOCUMENTS_WITH_MAIN, "\n".join(docs)), (_OPENING, COLLECTOR, key)
+        )
+        self._keep_documents(docs, rows)
+        self._values = {(Space.SETTINGS, COLLECTOR): collector, (Space.IDEMPOTENCY, key): receipt}
+        self._numbers: list[int] = sorted(numbers, reverse=True)
+        self._numbers_per_trip = max(len(docs), 16)
+
+    def commit(self) -> None:
+        self._send_entries()
+        self._session.may_have_committed = True
+        self._session.commit()
+
+    def _send_entries(self) -> None:
+        """As late as can be, since readers of the log wait from then until the commit."""
+        if self._entries:
+            locks.enter_log(self._session)
+        for entry in self._entries:
+            self._session.later(_LOG, *entry)
+        self._entries.clear()
+
+    def _next_number(self) -> int:
+        if not self._numbers:
+            sql = "SELECT nextval('hropedb_number') FROM generate_series(1, $1::integer)"
+            rows = self._session.ask(sql, self._numbers_per_trip)
+            self._numbers = sorted((number for (number,) in rows), reverse=True)
+        return self._numbers.pop()
+
+    def savepoint(self) -> AbstractContextManager[None]:
+        raise AssertionError("only a single writer's commits share a transaction")
+
+    def ref(self, doc: Document, name: str) -> Ref | None:
+        if doc.number in self._new_documents:
+            return self._refs.get((doc.number, name))
+        return super().ref(doc, name)
+
+    def moves(self, doc: Document, ref: str, before: int | None, limit: int) -> list[Move]:
+        if any(entry[:2] == (doc.number, ref) for entry in self._entries):
+            self._send_entries()
+        return super().moves(doc, ref, before, limit)
+
+    def add_document(self, name: str, kind: Kind) -> Document:
+        doc = self._documents[name] = Document(self._next_number(), name, kind)
+        self._new_documents.add(doc.number)
+        self._session.later("INSERT INTO hropedb_document VALUES ($1, $2, $3)", *doc)
+        return doc
+
+    def set_kind(self, doc: Document, kind: Kind | None) -> Document:
+        doc = self._documents[doc.name] = doc._replace(kind=kind)
+        sql = "UPDATE hropedb_document SET kind = $2 WHERE number = $1"
+        self._session.later(sql, doc.number, kind)
+        return doc
+
+    def add_snapshot(self, doc: Document, snapshot_id: str, body: bytes) -> None:
+        key, parents = snapshot_key(snapshot_id), Record.from_body(doc.name, body, "").parents
+        self._bodies[doc.number, key] = body
+        self._session.later(
+            "INSERT INTO hropedb_snapshot VALUES ($1, $2, $3, $4)"
+            " ON CONFLICT (doc, key) DO UPDATE SET body = $4 WHERE hropedb_snapshot.body <> $4",
+            *(doc.number, key, snapshot_key(parents[0]) if parents else None, body),
+        )
+
+    def move_ref(self, doc: Document, ref: Ref, action: Action, note: Note) -> None:
+        self._refs[doc.number, ref.name] = ref
+        snapshot = ref.snapshot and bytes.fromhex(ref.snapshot)
+        row = (doc.number, ref.name, snapshot, ref.is_tag, ref.time_us)
+        self._session.later(_SET_REF, *row)
+        self._entries.append((*row, action, None if note == NO_NOTE else pack(note)))
+
+    def log_prune(self, doc: Document, time_us: int) -> None:
+        self._entries.append((doc.number, "", None, False, time_us, "prune", None))
+
+    def drop_snapshots(self, doc: Document, keys: Collection[str]) -> None:
+        self._bodies.clear()
+        sql = "DELETE FROM hropedb_snapshot WHERE doc = $1 AND key = ANY ($2::bytea[])"
+        self._session.later(sql, doc.number, list(map(snapshot_key, keys)))
+
+    def drop_changes(self, positions: Collection[int]) -> None:
+        sql = "DELETE FROM hropedb_move WHERE position = ANY ($1::bigint[])"
+        self._session.later(sql, list(positions))
+
+    def drop_ref(self, doc: Document, name: str) -> None:
+        self._refs[doc.number, name] = None
+        self._entries = [entry for entry in self._entries if entry[:2] != (doc.number, name)]
+        for sql in (
+            "DELETE FROM hropedb_ref WHERE doc = $1 AND name = $2",
+            "DELETE FROM hropedb_move WHERE doc = $1 AND ref = $2",
+        ):
+            self._session.later(sql, doc.number, name)
+
+    def drop_document(self, doc: Document) -> None:
+        self._documents[doc.name] = None
+        self._refs = {key: ref for key, ref in self._refs.items() if key[0] != doc.number}
+        self._bodies.clear()
+        self._entries = [entry for entry in self._entries if entry[0] != doc.number or not entry[1]]
+        for sql in (
+            "DELETE FROM hropedb_document WHERE number = $1",
+            "DELETE FROM hropedb_ref WHERE doc = $1",
+            "DELETE FROM hropedb_snapshot WHERE doc = $1",
+            "DELETE FROM hropedb_move WHERE doc = $1 AND ref > ''",
+        ):
+            self._session.later(sql, doc.number)
+
+    def set_value(self, space: Space, key: bytes, value: bytes | None) -> None:
+        self._values[space, key] = value
+        if value is None:
+            sql = "DELETE FROM hropedb_value WHERE space = $1 AND key = $2"
+            self._session.later(sql, int(space), key)
+        else:
+            self._session.later(
+                "INSERT INTO hropedb_value VALUES ($1, $2, $3)"
+                " ON CONFLICT (space, key) DO UPDATE SET value = $3",
+                *(int(space), key, value),
+            )
+
+    def pack_numbers(self, loose: bool, after: int, limit: int) -> list[int]:
+        """A writer lists loose packs in order to pack them, so their blobs come along."""
+        if not loose:
+            return super().pack_numbers(loose, after, limit)
+        self._loose = dict(self._session.ask(_LOOSE_WITH_BLOBS, after, limit))
+        return list(self._loose)
+
+    def pack(self, number: int) -> bytes | None:
+        return self._loose.get(number) or super().pack(number)
+
+    def add_packs(self, packs: Collection[NewPack]) -> list[int]:
+        numbers = [self._next_number() for _ in packs]
+        for number, new in zip(numbers, packs, strict=True):
+            self._session.later(_ADD_PACK, number, new.loose, new.blob, new.fingerprints)
+            # A count of the pile would be a row that all writers wait for. Instead each loose pack
+            # stands for its share of a pile, and the packs' numbers spread the turns evenly.
+            share = max(1 / _PILE_PACKS, len(new.blob) / _PILE_BYTES)
+            self._wants_packing |= new.loose and number * _GOLDEN_RATIO % 1 < share
+        return numbers
+
+    def drop_pack(self, number: int, fingerprints: bytes | None) -> None:
+        self._loose.pop(number, None)
+        self._session.later(_DROP_PACK, number)
+
+    def wants_packing(self) -> bool:
+        return self._wants_packing
