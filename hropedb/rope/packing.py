@@ -56,7 +56,10 @@ class Batch:
         return int(lib.hrope_batch_count(self.pointer))
 
     def __iter__(self) -> Iterator[Tree]:
-        return (Tree(lib.hrope_batch_get(self.pointer, index)) for index in range(len(self)))
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, index: int) -> Tree:
+        return Tree(lib.hrope_batch_get(self.pointer, index))
 
     @property
     def size_bytes(self) -> int:
@@ -75,7 +78,7 @@ class Batch:
         lib.hrope_batch_fingerprints(self.pointer, out)
         return ffi.buffer(out)[:]  # type: ignore[no-any-return]
 
-    def select(self, wanted: Iterable[bool]) -> "Batch":
+    def select(self, wanted: Iterable[int]) -> "Batch":
         flags, chosen = bytes(wanted), Batch()
         assert len(flags) == len(self)
         check(lib.hrope_batch_add_some(chosen.pointer, self.pointer, flags))

@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Callable
+from io import BytesIO
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hropedb.errors import InvalidInputError
@@ -166,9 +167,12 @@ class Tree:
         return start, self.size_bytes if stop is None else stop
 
     def read(self, start_bytes: int, stop_bytes: int) -> bytes:
-        out = _uninitialised("uint8_t[]", stop_bytes - start_bytes)
-        check(lib.hrope_read(self.source.pointer, self.node, start_bytes, stop_bytes, out))
-        return ffi.buffer(out)[:]  # type: ignore[no-any-return]
+        return filled(stop_bytes - start_bytes, lambda out: self.read_into(out, start_bytes))
+
+    def read_into(self, out: memoryview, start_bytes: int) -> None:
+        with ffi.from_buffer("uint8_t[]", out) as to:
+            stop_bytes = start_bytes + len(out)
+            check(lib.hrope_read(self.source.pointer, self.node, start_bytes, stop_bytes, to))
 
     def lcp(self, other: "Tree", unit: str | None = None) -> int:
         return self._lcp(other, self._unit(unit), ffi.NULL)
@@ -306,7 +310,11 @@ def as_tree(content: "Flat | Tree", kind: Kind) -> Tree:
     return content
 
 
-_uninitialised = ffi.new_allocator(should_clear_after_alloc=False)
+def filled(size: int, fill: Callable[[memoryview], None]) -> bytes:
+    """Bytes that `fill` writes in place. BytesIO hands its buffer over without a copy."""
+    buffer = BytesIO(bytes(size))
+    fill(buffer.getbuffer())
+    return buffer.getvalue()
 
 
 def _write_failure(kind: Kind, written_bytes: int = 0) -> BaseException:

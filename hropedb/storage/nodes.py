@@ -2,7 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,12 +18,14 @@ from hropedb.storage.blobs import Effort
 
 NODE_CACHE_BYTES = 64 << 20
 PACK_CACHE_BYTES = 24 << 20
-PACK_BYTES = 256 << 10
+PACK_BYTES = 128 << 10
 LOOSE_BYTES = 64 << 10
 """A commit's nodes stay loose up to this size."""
 
 _UNCHECKED_NODES = 8  # so few cost less to write than to look for; packing drops the repeats
 _PACKING_STEP_BYTES = 2 << 20
+
+Mapper = Callable[[Callable[[Any], NewPack], list[Any]], Iterable[NewPack]]
 
 
 class MissingNodeError(CorruptionError):
@@ -35,16 +37,22 @@ class Prepared(NamedTuple):
     """The packs that store `batch`, so long as the packs in `relied_on` still hold the rest."""
 
     batch: Batch
-    packs: list[NewPack]
+    packs: Iterable[NewPack]
     relied_on: set[int]
 
 
 class Nodes:
     """One store's caches, and the rules for which nodes go into which packs. Thread-safe."""
 
-    def __init__(self, cache_bytes: int = NODE_CACHE_BYTES) -> None:
+    def __init__(
+        self,
+        node_cache_bytes: int = NODE_CACHE_BYTES,
+        pack_cache_bytes: int = PACK_CACHE_BYTES,
+        most_packs: int = 128,
+    ) -> None:
         self.written = 0
-        self._cache_bytes = cache_bytes
+        self._cache_bytes = node_cache_bytes
+        self._pack_cache_bytes, self._most_packs = pack_cache_bytes, most_packs
         self._inherited: list[Any] = []
         self._start()
         forking.watch(self)
@@ -53,6 +61,7 @@ class Nodes:
         self._cache = new_cache(self._cache_bytes)
         self._lock = threading.Lock()
         self._packs: OrderedDict[int, PackBody] = OrderedDict()
+        self._packs_bytes = 0
 
     def reset_after_fork(self) -> None:
         self._inherited.append(self._cache)  # another thread may have left it half changed
@@ -92,12 +101,15 @@ class Nodes:
             return None  # another pack may have the node
         if keep and not location.loose:
             with self._lock:
-                self._packs[location.pack] = body
-                self._packs.move_to_end(location.pack)
-                size = sum(pack.size_bytes for pack in self._packs.values())
-                while size > PACK_CACHE_BYTES or len(self._packs) > 128:
-                    size -= self._packs.popitem(last=False)[1].size_bytes
+                self._hold(location.pack, body)
         return body
+
+    def _hold(self, number: int, body: PackBody) -> None:
+        old = self._packs.pop(number, None)
+        self._packs[number] = body
+        self._packs_bytes += body.size_bytes - (old.size_bytes if old else 0)
+        while self._packs_bytes > self._pack_cache_bytes or len(self._packs) > self._most_packs:
+            self._packs_bytes -= self._packs.popitem(last=False)[1].size_bytes
 
     def _without_stored(
         self, reader: Reader, batch: Batch, search: Search
@@ -114,15 +126,18 @@ class Nodes:
         stored = probe(len(batch), look)
         return (batch.select(not is_stored for is_stored in stored) if packs else batch), packs
 
-    def prepare(self, reader: Reader, batch: Batch) -> Prepared:
-        """Does the slow part of storing a large batch, which needs no write transaction."""
-        fresh, relied_on = self._without_stored(reader, batch, Search.PACKED)
-        return Prepared(batch, self._packs_of(fresh), relied_on)
+    def prepare(self, reader: Reader, batch: Batch, each: Mapper = map) -> Prepared:
+        """Does the slow part of storing a large batch, which needs no write transaction.
 
-    def add_prepared(self, writer: Writer, prepared: Prepared) -> list[int]:
-        if not writer.has_packs(prepared.relied_on):  # gc ran in between
-            prepared = self.prepare(writer, prepared.batch)
-        return self._add(writer, prepared.packs)
+        `each` is `map`, or that of a crew that is to do the compressing.
+        """
+        fresh, relied_on = self._without_stored(reader, batch, Search.PACKED)
+        return Prepared(batch, self._packs_of(fresh, each), relied_on)
+
+    def add_prepared(self, writer: Writer, parts: list[Prepared]) -> list[int]:
+        if not writer.has_packs({pack for part in parts for pack in part.relied_on}):
+            parts = [self.prepare(writer, part.batch) for part in parts]  # gc ran in between
+        return self._add(writer, [pack for part in parts for pack in part.packs])
 
     def add_tree(self, writer: Writer, tree: Tree) -> list[int]:
         """Stores the nodes that were made for `tree`. Returns the numbers of the new packs."""
@@ -130,23 +145,18 @@ class Nodes:
         batch.add_tree(tree)
         if len(batch) > _UNCHECKED_NODES:
             batch, _ = self._without_stored(writer, batch, Search.ALL)
-        return self._add(writer, self._packs_of(batch))
+        return self._add(writer, list(self._packs_of(batch)))
 
     def _add(self, writer: Writer, packs: list[NewPack]) -> list[int]:
         self.written += sum([len(pack.fingerprints) for pack in packs]) // FINGERPRINT_SIZE
         return writer.add_packs(packs)
 
-    def _packs_of(self, batch: Batch) -> list[NewPack]:
+    def _packs_of(self, batch: Batch, each: Mapper = map) -> Iterable[NewPack]:
         bodies = list(batch.bodies(PACK_BYTES))
         if len(bodies) == 1 and len(bodies[0][0]) <= LOOSE_BYTES:
             batch.copy_to(self._cache)  # the next edit will most likely be near this one
             return [NewPack(blobs.seal(bodies[0][0], Effort.NONE), bodies[0][1], loose=True)]
-        return [
-            NewPack(
-                blobs.seal(body, Effort.QUICK, len(body) > PACK_BYTES * 0.9), names, loose=False
-            )
-            for body, names in bodies
-        ]
+        return each(_quick_pack, bodies)
 
     def pack_loose(self, writer: Writer) -> int | None:
         """One bounded step, under the PACKING lock. Returns the last pack that it looked at."""
@@ -166,6 +176,12 @@ class Nodes:
         fresh, _ = self._without_stored(writer, batch, Search.PACKED)
         writer.add_packs(repack(fresh, Effort.STEADY))
         return last
+
+
+def _quick_pack(cut: tuple[bytes, bytes]) -> NewPack:
+    body, fingerprints = cut
+    is_full = len(body) > PACK_BYTES * 0.9
+    return NewPack(blobs.seal(body, Effort.QUICK, settled=is_full), fingerprints, loose=False)
 
 
 def repack(batch: Batch, effort: Effort) -> list[NewPack]:

@@ -1,22 +1,27 @@
 """Content of any size, stored a step at a time before the commit that names it."""
 
+from functools import partial
 from typing import NamedTuple, Self
 
 from hropedb.rope.content import Kind, whole_items
 from hropedb.rope.packing import Batch
 from hropedb.rope.tree import Builder, Tree
 from hropedb.storage.backend import Backend, Writer
+from hropedb.storage.crew import Crew
 from hropedb.storage.nodes import Nodes, Prepared
 from hropedb.storage.pins import Pin
 
 STEP_BYTES = 12 << 20
+"""Content for each transaction."""
+_PARTS = 6
+"""A step is prepared in parts, so that one is compressed while the next is hashed."""
 
 
 class Staged(NamedTuple):
     """A finished upload. The commit adds the `rest` of its nodes, and checks that the pin held."""
 
     tree: Tree
-    rest: Prepared
+    rest: list[Prepared]
     pin: Pin
 
 
@@ -28,7 +33,10 @@ class Upload:
         self._builder = Builder(kind)
         self._pin = Pin(backend)
         self._cut_short = b""
-        self._unstaged_bytes = 0
+        self._crew = Crew()
+        self._step = Batch()
+        self._parts: list[Prepared] = []
+        self._unprepared_bytes = 0
 
     def __enter__(self) -> Self:
         return self
@@ -39,38 +47,52 @@ class Upload:
     def write(self, data: bytes) -> None:
         """`data` may begin and end inside a character or token."""
         view = memoryview(self._cut_short + data)
+        part_bytes = STEP_BYTES // _PARTS
         while True:
-            piece = view[: max(STEP_BYTES - self._unstaged_bytes, 4)]
+            piece = view[: max(part_bytes - self._unprepared_bytes, 4)]
             size = whole_items(piece, self._builder.kind)
             if not size:
                 break
             self._builder.write(piece[:size])
             view = view[size:]
-            self._unstaged_bytes += size
-            if self._unstaged_bytes > STEP_BYTES - 4:
-                self._stage()
+            self._unprepared_bytes += size
+            if self._unprepared_bytes > part_bytes - 4:
+                self._drain()
         self._cut_short = bytes(view)
 
-    def _stage(self) -> None:
-        batch = Batch()
-        roots = self._builder.drain(batch)
-        prepared = self._prepare(batch)
+    def _drain(self) -> None:
+        known = len(self._step)
+        roots = self._builder.drain(self._step)
+        self._prepare(known)
+        if len(self._parts) < _PARTS:
+            return
+        parts = self._take_parts()
 
         def add(writer: Writer) -> None:
             self._pin.hold(writer, roots)
-            self._nodes.add_prepared(writer, prepared)
+            self._nodes.add_prepared(writer, parts)
 
         self._backend.write(add)
         self._pin.held()
-        self._unstaged_bytes = 0
 
-    def _prepare(self, batch: Batch) -> Prepared:
-        return self._backend.read(lambda reader: self._nodes.prepare(reader, batch))
+    def _prepare(self, start: int) -> None:
+        """Of the step's nodes, those from `start` on."""
+        part = self._step.select(bytes(start) + b"\1" * (len(self._step) - start))
+        prepare = partial(self._nodes.prepare, batch=part, each=self._crew.map)
+        self._parts.append(self._backend.read(prepare))
+        self._unprepared_bytes = 0
+
+    def _take_parts(self) -> list[Prepared]:
+        """Waits for the compressing, so that no transaction has to."""
+        parts, self._parts, self._step = self._parts, [], Batch()
+        return [part._replace(packs=list(part.packs)) for part in parts]
 
     def finish(self) -> Staged:
-        tree, batch = self._builder.write(self._cut_short).finish(), Batch()
-        batch.add_tree(tree)
-        return Staged(tree, self._prepare(batch), self._pin)
+        tree, known = self._builder.write(self._cut_short).finish(), len(self._step)
+        self._step.add_tree(tree)
+        self._prepare(known)
+        return Staged(tree, self._take_parts(), self._pin)
 
     def close(self) -> None:
+        self._crew.close()
         self._pin.release()

@@ -14,6 +14,7 @@ from hropedb.rope.content import Edit, Flat
 from hropedb.rope.tree import Tree
 from hropedb.storage import open_backend
 from hropedb.storage.backend import Backend
+from hropedb.storage.bulk import read_bulk
 from hropedb.storage.nodes import Nodes
 from hropedb.storage.records import Move, Record, Ref
 from hropedb.versioning.checks import check_count, check_label, check_name, check_ref_name
@@ -38,8 +39,11 @@ from hropedb.versioning.view import View, Walk
 if TYPE_CHECKING:
     from hropedb.catalog import Catalog
     from hropedb.versioning.heads import Heads
+    from hropedb.versioning.sync.protocol import Guard, Peer
 
 T = TypeVar("T")
+
+BULK_READ_BYTES = 4 << 20
 
 
 def open_store(location: str, create: bool = True) -> "Store":
@@ -97,7 +101,10 @@ class Store:
     def read(self, at: At, start: int, stop: int | None, unit: str | None) -> tuple[Record, bytes]:
         def work(view: View) -> tuple[Record, bytes]:
             tree = view.tree(record := view.resolve(at))
-            return record, tree.read(*tree.byte_range(start, stop, unit))
+            first, last = tree.byte_range(start, stop, unit)
+            if last - first < BULK_READ_BYTES:
+                return record, tree.read(first, last)
+            return record, read_bulk(view.reader, tree.fingerprint, first, last)
 
         return self.look(work)
 
@@ -208,6 +215,11 @@ class Store:
 
     def update_catalog(self) -> None:
         self._catalog.catch_up()
+
+    def sync_peer(self, guard: "Guard | None" = None) -> "Peer":
+        from hropedb.versioning.sync.receiver import StorePeer
+
+        return StorePeer(self, guard)
 
     def retention(self) -> dict[str, Retention]:
         from hropedb.versioning.retention import load_rules

@@ -1,6 +1,5 @@
 """Plain strings, bytes and lists, as the oracle of ropes."""
 
-import os
 from array import array
 
 from hypothesis import strategies as st
@@ -58,7 +57,9 @@ def boundaries(content, unit):
 
 
 def lcp(a, b, unit):
-    common = len(os.path.commonprefix([list(a), list(b)]))
+    common = next(
+        (i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b))
+    )
     if unit == "line" and a != b:
         return sum(item in ("\n", 10) for item in a[:common])
     return max(boundaries(a[:common], unit))

@@ -82,7 +82,8 @@ def test_concatenate_repeat_and_subscript(kind, seed):
     i, j = (rng.choice([None, rng.randint(-len(a) - 2, len(a) + 2)]) for _ in "ij")
     assert_is(Rope(a)[i:j], a[i:j])
     if a:
-        assert Rope(a)[(at := rng.randrange(-len(a), len(a)))] == a[at]
+        at = rng.randrange(-len(a), len(a))
+        assert Rope(a)[at] == a[at]
 
 
 @many
