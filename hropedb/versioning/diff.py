@@ -14,13 +14,15 @@ from hropedb.versioning.regions import changed_regions, common_extent, fits_flat
 _CHANCE_ITEMS = 12  # a shorter match between two larger changes is taken for a coincidence
 
 
-def diff(a: Tree, b: Tree, unit: str | None = None) -> list[Edit]:
+def diff(
+    a: Tree, b: Tree, unit: str | None = None, limit: limits.Limit = limits.DIFF_BYTES
+) -> list[Edit]:
     """Edits that turn `a` into `b`, each applying to the result of the one before."""
     if a.kind != b.kind:
         raise mixed_kinds(a.kind, b.kind)
     a_length = a.measure(unit)
     hunks = line_hunks(a, b) if unit == "line" else item_hunks(a, b)
-    limits.DIFF_BYTES.check(sum(hunk.b_size for hunk in hunks))
+    limit.check(sum(hunk.b_size for hunk in hunks))
     edits = []
     for a_start, a_stop, b_start, b_stop in hunks:
         stop = a_length if a_stop == a.size_bytes else a.rank(a_stop, unit)

@@ -1,7 +1,7 @@
 """Walks over a whole store that change nothing: verify and stats."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
@@ -76,7 +76,7 @@ class _Verifier:
                 self._faults[fault].append((doc.name, ref.snapshot))
 
 
-def stats(backend: Backend, prefix: str) -> Stats:
+def stats(backend: Backend, prefix: str, wanted: Callable[[str], bool] = bool) -> Stats:
     counts = Counter[str]()
 
     def count(reader: Reader, doc: Document, keys: list[str]) -> None:
@@ -89,6 +89,8 @@ def stats(backend: Backend, prefix: str) -> Stats:
         for pack in read_packs(backend, [] if prefix else list_packs(backend, with_loose=True)):
             census.note(pack.nodes)
         for doc in paging.documents(backend.read, prefix):
+            if not wanted(doc.name):
+                continue
             counts["documents"] += doc.kind is not None
             refs = paging.refs(backend.read, doc)
             counts.update("tags" if ref.is_tag else "branches" for ref in refs if ref.snapshot)

@@ -1,0 +1,1 @@
+"""The REST server: routes, access, limits and the gateway. It holds no versioning logic."""

@@ -1,0 +1,91 @@
+"""The FastAPI application."""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import cache
+from importlib import import_module
+
+from fastapi import FastAPI
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from hropedb.errors import NotFoundError
+from hropedb.server import openapi
+from hropedb.server.call import Call
+from hropedb.server.problems import problem_response
+from hropedb.server.routing import Endpoint, Resource
+from hropedb.server.settings import Settings
+from hropedb.server.worker import Worker
+
+_ROUTE_MODULES = (
+    "routes.checkout",
+    "routes.writes",
+    "routes.history",
+    "routes.compare",
+    "routes.chats",
+    "routes.feed",
+    "routes.plans",
+    "routes.admin",
+)
+"""Each has `routes`, a `Routes`. Paths are tried in this order."""
+
+_GATEWAY_MODULE = "gateway.routes"
+
+
+def create_app(settings: Settings) -> FastAPI:
+    modules = (*_ROUTE_MODULES, _GATEWAY_MODULE) if settings.engines else _ROUTE_MODULES
+    endpoints = [
+        endpoint
+        for module in modules
+        for endpoint in import_module(f"hropedb.server.{module}").routes.endpoints
+    ]
+    schema = cache(lambda: openapi.describe(endpoints))
+
+    def serve_schema(call: Call) -> object:
+        return schema()
+
+    by_path = defaultdict(list)
+    for endpoint in (*endpoints, Endpoint(serve_schema, "", "GET", "/openapi.json", None)):
+        by_path[endpoint.path].append(endpoint)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Worker]]:
+        worker = Worker(settings)
+        try:
+            _add_engines(worker, settings)
+            yield {"worker": worker}
+        finally:
+            await worker.close()
+
+    return FastAPI(
+        routes=[
+            Route(path.replace("{doc}", "{doc:path}"), Resource(path, sharing))
+            for path, sharing in by_path.items()
+        ],
+        lifespan=lifespan,
+        exception_handlers={404: _no_route},
+        redirect_slashes=False,
+        openapi_url=None,
+    )
+
+
+def _add_engines(worker: Worker, settings: Settings) -> None:
+    if settings.tokenizer:
+        from hropedb.export import load_tokenizer
+
+        worker.tokenizer = load_tokenizer(settings.tokenizer)
+    if settings.engines:
+        from hropedb.server.gateway.relay import Gateway
+
+        worker.gateway = Gateway(
+            settings.engines,
+            key=settings.engine_key,
+            cache_tokens=settings.engine_cache_tokens,
+            tokenizer=worker.tokenizer,
+        )
+
+
+async def _no_route(_: Request, __: Exception) -> Response:
+    return problem_response(NotFoundError("there is no such route: /openapi.json lists them"))

@@ -1,0 +1,138 @@
+"""One request, as a route sees it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Sequence
+from typing import Any, TypeVar
+from urllib.parse import unquote
+
+import msgpack
+from starlette.requests import ClientDisconnect
+from starlette.responses import Response
+from starlette.types import Receive, Scope
+
+from hropedb import limits
+from hropedb.errors import InvalidInputError, UnavailableError
+from hropedb.sdk.database import Database
+from hropedb.sdk.inputs import check_key
+from hropedb.sdk.remote import wire
+from hropedb.server import bodies
+from hropedb.server.access import Scoped
+from hropedb.server.lanes import busy
+from hropedb.server.problems import with_status
+from hropedb.server.tokens import Token
+from hropedb.server.worker import Worker
+from hropedb.storage.records import Record
+from hropedb.versioning.commit import Request, check_operations
+from hropedb.versioning.operations import Operation
+
+T = TypeVar("T")
+
+_SMALL_BODY_BYTES = 16 << 10
+
+
+class Call:
+    """`service` and `db` reach only what `token` may. They block, so use them in a thread."""
+
+    token: Token
+    doc: str
+    """The name that ends the path, if the route has one. The token has the route's right to it."""
+
+    def __init__(self, scope: Scope, receive: Receive) -> None:
+        self.worker: Worker = scope["state"]["worker"]
+        self.method: str = scope["method"]
+        self.headers = {name.decode(): value.decode("latin-1") for name, value in scope["headers"]}
+        self.held_bytes = 0
+        self._receive = receive
+
+    @property
+    def service(self) -> Scoped:
+        return Scoped(self.worker.store, self.token)
+
+    @property
+    def db(self) -> Database:
+        return Database(self.service)
+
+    @property
+    def media_type(self) -> str:
+        return self.headers.get("content-type", "").partition(";")[0].strip().lower()
+
+    @property
+    def idempotency_key(self) -> str | None:
+        key = self.headers.get("idempotency-key")
+        return check_key(key and unquote(key, errors="surrogateescape"))
+
+    def hold(self, size_bytes: int) -> None:
+        """Counts memory against the worker's buffer, until the call ends or gives it back."""
+        others = self.worker.held_bytes - self.held_bytes
+        room = self.worker.settings.buffer_bytes - self.worker.held_bytes
+        if size_bytes > room and others and self.held_bytes + size_bytes > _SMALL_BODY_BYTES:
+            raise busy("large bodies are arriving")
+        self.held_bytes += size_bytes
+        self.worker.held_bytes += size_bytes
+
+    def release(self, keep_bytes: int = 0) -> None:
+        self.worker.held_bytes -= self.held_bytes - keep_bytes
+        self.held_bytes = keep_bytes
+
+    async def chunks(self, limit: limits.Limit | None) -> AsyncIterator[bytes]:
+        """The body as it arrives. One that says it is too long is refused before any is read."""
+        if self.headers.get("content-encoding", "identity").lower() != "identity":
+            raise with_status(InvalidInputError("a body can't have a Content-Encoding"), 415)
+        if limit:
+            limit.check(int(self.headers.get("content-length", 0)))
+        size, is_more = 0, True
+        while is_more:
+            try:
+                async with asyncio.timeout(self.worker.settings.stall_seconds):
+                    message = await self._receive()
+            except TimeoutError:
+                stalled = UnavailableError("the body stopped arriving")
+                raise with_status(stalled, 408, {"connection": "close"}) from None
+            if message["type"] != "http.request":
+                raise ClientDisconnect
+            size, is_more = size + len(message["body"]), message["more_body"]
+            if limit and size > limit.most:
+                raise limit.error()
+            yield message["body"]
+
+    async def read(self) -> bytes:
+        """The whole body, within `body_bytes`."""
+        chunks = []
+        async for chunk in self.chunks(limits.BODY_BYTES):
+            self.hold(len(chunk))
+            chunks.append(chunk)
+        return b"".join(chunks)
+
+    async def data(self, check: Callable[[Any], T] | None = None) -> Any:
+        """The body, decoded from JSON or msgpack, and passed through `check`."""
+        is_packed = self.media_type in bodies.MSGPACK_NAMES
+        parse, body = bodies.parse_msgpack if is_packed else bodies.parse_json, await self.read()
+        return await self.compute(lambda: check(parse(body)) if check else parse(body))
+
+    async def compute(self, work: Callable[[], T]) -> T:
+        """For work that grows with the body: large bodies take turns, away from the event loop."""
+        if self.held_bytes <= _SMALL_BODY_BYTES:
+            return work()
+        return await self.worker.parsing.run(work)
+
+    async def commit(self, operations: Sequence[Operation]) -> list[Record | None]:
+        """Checks access, and joins the next shared commit. Files must have been staged."""
+
+        def prepare() -> Request:
+            check_operations(operations)
+            return Request(operations, self.service.admit(operations, self.idempotency_key))
+
+        return await self.worker.commits.commit(await self.compute(prepare))
+
+    def reply(self, data: object, status: int = 200, etag: str | None = None) -> Response:
+        """JSON, or msgpack for a caller who accepts it. None is an answer with no content."""
+        if data is None:
+            return Response(status_code=204)
+        if "msgpack" in self.headers.get("accept", ""):
+            # An integer in `meta` may be too large for msgpack.
+            response = Response(msgpack.packb(data, default=str), status, None, bodies.MSGPACK)
+        else:
+            response = Response(wire.dumps(data), status, None, "application/json")
+        if etag:
+            response.raw_headers.append((b"etag", b'"%b"' % etag.encode()))
+        return response

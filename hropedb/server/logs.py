@@ -1,0 +1,73 @@
+"""One JSON object a line, on standard error, from a thread of its own.
+
+No line holds a token, a document's name, content, or an exception's message, which may quote them.
+"""
+
+import atexit
+import json
+import logging
+import os
+import threading
+import time
+import traceback
+from collections import deque
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+from hropedb.sdk.remote import wire
+
+_log = logging.getLogger("hropedb.server")
+_unwritten: deque[tuple[int, str, str, dict[str, Any]]] = deque(maxlen=20_000)
+"""If nobody reads standard error, old lines are dropped, and the server goes on."""
+
+
+def note(level: int, event: str, **fields: object) -> None:
+    """Skips `logging`'s records, which would cost a tenth of a small request."""
+    if _log.isEnabledFor(level):
+        _unwritten.append((time.time_ns() // 1000, logging.getLevelName(level), event, fields))
+
+
+def describe(error: BaseException) -> dict[str, object]:
+    frames = traceback.extract_tb(error.__traceback__)
+    stack = [f"{frame.filename}:{frame.lineno} {frame.name}" for frame in frames]
+    return {"error": type(error).__name__, "stack": stack}
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        error = record.exc_info[1] if record.exc_info else None
+        fields = {"logger": record.name} | (describe(error) if error else {})
+        note(record.levelno, record.getMessage().strip(), **fields)
+
+
+def _write() -> None:
+    lines, pid = [], os.getpid()
+    with suppress(IndexError):
+        while len(lines) < 20_000:
+            time_us, level, event, fields = _unwritten.popleft()
+            head = {"time": wire.encode_time(time_us), "level": level.lower(), "event": event}
+            lines.append(json.dumps({**head, "pid": pid, **fields}) + "\n")
+    with suppress(OSError):
+        for start in range(0, len(lines), 16):  # short writes don't mix with other workers'
+            os.write(2, "".join(lines[start : start + 16]).encode())
+
+
+@cache
+def start(level: str) -> None:
+    stopping = threading.Event()
+
+    def keep_writing() -> None:
+        while not stopping.wait(0.1):
+            _write()
+        _write()
+
+    def stop() -> None:
+        stopping.set()
+        writer.join(2)
+
+    logging.basicConfig(handlers=[_Handler()], level=logging.WARNING, force=True)
+    _log.setLevel(level.upper())
+    writer = threading.Thread(target=keep_writing, name="logs", daemon=True)
+    writer.start()
+    atexit.register(stop)

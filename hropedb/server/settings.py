@@ -1,0 +1,35 @@
+"""What the operator chose."""
+
+import ipaddress
+from dataclasses import dataclass, field
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+@dataclass(frozen=True)
+class Settings:
+    store: str = field(repr=False)
+    host: str = "127.0.0.1"
+    port: int = 8750
+    workers: int = 1
+    allow_anonymous: bool = False
+    allowed_hosts: tuple[str, ...] = ()
+    tls_cert: str | None = None
+    tls_key: str | None = None
+    max_requests: int = 1024
+    """In progress in one worker, feeds included."""
+    buffer_bytes: int = 256 << 20
+    """Of request bodies, held in one worker's memory."""
+    stall_seconds: float = 60.0
+    drain_seconds: int = 25
+    gc_hours: float = 24.0
+    log_level: str = "info"
+    engines: tuple[str, ...] = ()
+    engine_key: str | None = field(default=None, repr=False)
+    engine_cache_tokens: int = 1_000_000
+    tokenizer: str | None = None

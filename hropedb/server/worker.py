@@ -1,0 +1,47 @@
+"""What the requests of one server process share. All that lasts is in the store."""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from hropedb.server.auth import Doorkeeper
+from hropedb.server.commits import Commits
+from hropedb.server.lanes import Lane
+from hropedb.server.settings import Settings
+from hropedb.server.upkeep import Upkeep
+from hropedb.versioning.store import open_store
+
+if TYPE_CHECKING:
+    from hropedb.export.tokenizer import Tokenizer
+    from hropedb.server.gateway.relay import Gateway
+
+
+class Worker:
+    gateway: "Gateway"
+    """Only with an engine."""
+    tokenizer: "Tokenizer | None" = None
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.store = open_store(settings.store)
+        self.requests = self.held_bytes = 0
+        self.is_draining = False
+        self.quick = Lane("reads", 8, settings.max_requests)
+        self.slow = Lane("slow requests", 4, 64)
+        self.parsing = Lane("large bodies", 1, settings.max_requests)
+        self.uploads = Lane("uploads", 4, settings.max_requests)
+        self.doorkeeper = Doorkeeper(self.store.backend, settings, self.quick)
+        self.upkeep = Upkeep(self.store, settings.gc_hours)
+        self.commits = Commits(self.store, settings.max_requests, self.upkeep.wake_feeds)
+
+    def drain(self) -> None:
+        """Ends the requests that would never end by themselves."""
+        self.is_draining = True
+        self.upkeep.wake_feeds()
+
+    async def close(self) -> None:
+        self.upkeep.close()
+        if self.settings.engines:
+            await self.gateway.aclose()
+        for lane in (self.quick, self.slow, self.parsing, self.uploads, self.commits.lane):
+            lane.close()
+        await asyncio.to_thread(self.store.close)
