@@ -67,10 +67,9 @@ def quality():
         ]
         auto, seconds = timed(planned, requests, weights)
         optimum = OPTIMA.get((name, k))
-        rows.append(
-            [name, k, *(f"{plan.saving:.2%}" for plan in (*others, auto)), f"{auto.gap:.2%}"]
-            + [f"{auto.cost / optimum - 1:.2%}" if optimum else "-", f"{seconds:.2f} s"]
-        )
+        savings = [f"{plan.saving:.2%}" for plan in (*others, auto)]
+        over = f"{auto.cost / optimum - 1:.2%}" if optimum else "-"
+        rows.append([name, k, *savings, f"{auto.gap:.2%}", over, f"{seconds:.2f} s"])
     header = ["trace", "k", "frequency", "hitting-set", "greedy", "auto", "certified gap"]
     print_table([*header, "over optimum", "auto takes"], rows)
 

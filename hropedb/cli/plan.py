@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -114,7 +114,7 @@ def _summary(chosen: "Plan", method: str, pin: int, pin_at: str, window: int | N
     return f"On {count:,} request{'s' * (count != 1)}, {how} {change}, and {quality}."
 
 
-def _stored_chunks(context: typer.Context, log: Sequence["Request"]) -> Mapping[str, "Chunk"]:
+def _stored_chunks(context: typer.Context, log: Sequence["Request"]) -> dict[str, "Chunk"]:
     from hropedb.cli.connection import open_store
     from hropedb.export.chunks import ChunkReader
     from hropedb.workload import Chunk, require_chunks

@@ -58,6 +58,8 @@ def load(
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: warn(str(message))
         requests = read_requests(requests_path, k)[:limit]
+        if not requests:
+            warn("the log has no requests")
         if chunks_path is None:
             return requests, None
         chunks = read_chunks(chunks_path, {c for request in requests for c in request.chunks})

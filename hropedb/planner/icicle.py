@@ -1,4 +1,4 @@
-"""Draws the trie of a layout: prompts side by side, growing downwards, with shared prefixes as bars."""
+"""Draws the trie of a layout: prompts hang side by side, and shared chunks are bars across them."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from heapq import heappop, heappush

@@ -14,7 +14,7 @@ from hropedb.planner.problem import Problem, one_of, whole_number
 METHODS = ("input", "frequency", "hitting-set", "greedy", "interval", "anneal", "exact", "auto")
 UNLIMITED = 2**64 - 1
 
-_FEW_REQUESTS = 4  # no kernel takes long over so few
+_FEW, _FEW_TO_SORT = 12, 10_000  # requests: too few for a call to need interrupting
 _C_TYPES = {"I": "uint32_t[]", "Q": "uint64_t[]"}
 
 
@@ -59,23 +59,24 @@ def depth_first(layout: Problem) -> Served:
 
 
 def bounds(problem: Problem) -> Bounds:
-    found = ffi.new("hplan_bounds *")
+    found: Any = ffi.new("hplan_bounds *")
     call(lib.hplan_bound, problem, found)
     return Bounds(found.tree, found.dual, found.best)
 
 
 def call(kernel: Callable[..., int], problem: Problem, *rest: Any) -> None:
     """Calls `kernel(problem, *rest, stop)`, and turns its status into an error."""
-    views = [_view(problem.starts), _view(problem.chunks), _view(problem.weights)]
-    view = ffi.new("hplan_problem *", (problem.request_count, len(problem.weights), *views))
-    arguments = [view, *(_view(item) if type(item) is array else item for item in rest)]
-    if (
-        problem.request_count > _FEW_REQUESTS
-        and threading.current_thread() is threading.main_thread()
-    ):
-        status = _interruptibly(lambda stop, _alive=views: kernel(*arguments, stop))  # type: ignore[misc]
+
+    def run(stop: Any) -> int:
+        views = _view(problem.starts), _view(problem.chunks), _view(problem.weights)
+        view = ffi.new("hplan_problem *", (problem.request_count, len(problem.weights), *views))
+        return kernel(view, *[_view(item) if type(item) is array else item for item in rest], stop)
+
+    quick = problem.request_count <= (_FEW_TO_SORT if kernel is lib.hplan_schedule else _FEW)
+    if quick or threading.current_thread() is not threading.main_thread():
+        status = run(ffi.NULL)
     else:
-        status = kernel(*arguments, ffi.NULL)
+        status = _interruptibly(run)
     if status == lib.HPLAN_NO_MEMORY:
         raise MemoryError("the planner ran out of memory")
     if status == lib.HPLAN_TOO_LARGE:

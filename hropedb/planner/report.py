@@ -50,12 +50,14 @@ def render(
 def _bars(costs: Sequence[tuple[str, int]], baseline_cost: int) -> str:
     savings = [saving(cost, baseline_cost) for _, cost in costs]
     scale = max(map(abs, savings)) or 1
-    return "".join(
-        f"<tr><th>{escape(name)}</th><td>{cost:,}</td><td>{saved:.1%}</td>"
-        f'<td class="bar"><div class="{"bound" if name == "lower bound" else "loss" * (saved < 0)}" '
-        f'style="width:{abs(saved) / scale:.1%}"></div></td></tr>'
-        for (name, cost), saved in zip(costs, savings, strict=True)
-    )
+    rows = []
+    for (name, cost), saved in zip(costs, savings, strict=True):
+        kind = "bound" if name == "lower bound" else "loss" if saved < 0 else "gain"
+        rows.append(
+            f'<tr><th>{escape(name)}</th><td>{cost:,}</td><td>{saved:.1%}</td><td class="bar">'
+            f'<div class="{kind}" style="width:{abs(saved) / scale:.1%}"></div></td></tr>'
+        )
+    return "".join(rows)
 
 
 def _windows(count: int) -> dict[str, int | None]:

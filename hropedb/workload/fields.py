@@ -19,6 +19,8 @@ SCORE = ("score", "relevance", "similarity")
 TEXT = ("text", "contents", "content", "pagecontent", "body")
 TOKENS = ("tokens", "tokencount", "ntokens", "numtokens", "weight")
 
+_GROUPED = re.compile(r"[-+−]?\d{1,3}([,.'’\s])\d{3}(?:\1\d{3})*(?!\1)[,.]\d+")
+
 
 class FieldError(Exception):
     """A record is malformed. Whoever catches this knows the file and the line."""
@@ -64,7 +66,9 @@ def text(what: str, value: object) -> str | None:
 
 
 def number(what: str, value: Any) -> float:
-    """Takes a decimal comma as well as a point."""
+    """Takes a decimal comma as well as a point. Where both occur, the first groups thousands."""
+    if isinstance(value, str) and (grouped := _GROUPED.fullmatch(value.strip())):
+        value = value.replace(grouped[1], "")
     try:
         read = float(value.replace(",", ".").replace("−", "-") if isinstance(value, str) else value)
     except (TypeError, ValueError, OverflowError):

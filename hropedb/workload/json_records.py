@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from hropedb.workload.fields import plain
 from hropedb.workload.source import Source
 
+_MOST_COMMENTS = 20
 _DECODER = json.JSONDecoder(strict=False)
 _BETWEEN = re.compile(r"[\s,:]*")
 
@@ -19,30 +20,33 @@ class Record(NamedTuple):
 
 
 def is_json(source: Source) -> bool:
-    return "".join(source.peek(1)).lstrip().startswith(("{", "["))
+    """If it is, any comment lines before it are skipped."""
+    lines = source.peek(_MOST_COMMENTS)
+    first = next((line for line in lines if not line.lstrip().startswith(("#", "//"))), "")
+    if not first.lstrip().startswith(("{", "[")):
+        return False
+    while source.peek(1) != [first]:
+        next(source)
+    return True
 
 
 def json_records(
     source: Source, wrapper: str, is_record: Callable[[Any], bool]
 ) -> Iterator[Record]:
-    """Yields each value that `is_record`, and the members of each value that is a collection.
+    """Yields the file's values, or the members of its one value if that isn't a record itself.
 
     An object whose `wrapper` field is a collection stands for that collection.
     """
     first = source.peek(2)
-    if len(first) == 2 and not _is_whole(first[0]):
-        yield from _Text(source, "".join(source), 1).records(wrapper, is_record)
+    if len(first) < 2 or not _is_whole(first[0]):
+        line = source.line + 1
+        yield from _Text(source, "".join(source), line).records(wrapper, is_record)
         return
     for text in source:
-        text = text.strip()
         try:
-            value = _DECODER.decode(text)
-        except (ValueError, RecursionError):
-            value = None
-        if value is not None and is_record(value):
-            yield Record(source.line, None, value)
-        else:
-            yield from _Text(source, text, source.line).records(wrapper, is_record)
+            yield Record(source.line, None, _DECODER.decode(text))
+        except (ValueError, RecursionError):  # a blank line, a line of several values, or a fault
+            yield from _Text(source, text, source.line).records(wrapper, lambda _: True)
 
 
 def _is_whole(text: str) -> bool:
@@ -62,12 +66,12 @@ class _Text:
         self._line, self._counted = line, 0
 
     def records(self, wrapper: str, is_record: Callable[[Any], bool]) -> Iterator[Record]:
-        start = self._skip(0)
+        start = first = self._skip(0)
         while start < len(self._text):
             value, stop = self._value(start)
-            if is_record(value) or not isinstance(value, dict | list):
-                yield Record(self._line_at(start), None, value)
-            else:
+            stop = self._skip(stop)
+            alone = start == first and stop == len(self._text)
+            if alone and isinstance(value, dict | list) and not is_record(value):
                 wrapped = (
                     at
                     for key, member, at in self._members(start)
@@ -75,7 +79,9 @@ class _Text:
                 )
                 for key, member, at in self._members(next(wrapped, start)):
                     yield Record(self._line_at(at), key, member)
-            start = self._skip(stop)
+            else:
+                yield Record(self._line_at(start), None, value)
+            start = stop
 
     def _members(self, start: int) -> Iterator[tuple[str | None, Any, int]]:
         """Walks an array or object that is known to be well formed."""

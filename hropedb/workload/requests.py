@@ -1,6 +1,7 @@
 """Reads requests: JSON Lines, JSON, TREC runs, and CSV or TSV with a row for each hit."""
 
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
+from math import inf
 from sys import intern
 from typing import Any, NamedTuple
 
@@ -11,7 +12,10 @@ from hropedb.workload.fields import FieldError, by_plain_name, identifier, pick
 from hropedb.workload.json_records import Record, is_json, json_records
 from hropedb.workload.source import Location, Source
 
+# Beside a "query", a bare "id" is likelier to number the rows.
+_HIT_OWNER = (*fields.REQUEST_ID[1:], "query", "id", *fields.QUESTION)
 _TREC_COLUMNS = ("id", "", "chunk", "rank", "score", "")
+_UNRANKED = (inf, inf)
 
 
 class Request(NamedTuple):
@@ -120,8 +124,8 @@ def _is_hit(names: Collection[str]) -> bool:
 def _hit(row: Mapping[str, Any], id_names: Sequence[str], line: int) -> _Hit:
     rank, score = pick(row, fields.RANK), pick(row, fields.SCORE)
     order = (
-        float("inf") if rank is None else fields.count("the rank", rank),
-        float("inf") if score is None else -fields.number("the score", score),
+        inf if rank is None else fields.count("the rank", rank),
+        inf if score is None else -fields.number("the score", score),
     )
     return _Hit(order, identifier("the chunk id", pick(row, id_names)), line)
 
@@ -167,9 +171,7 @@ def _gather(source: Source, rows: tables.Rows) -> Iterator[Request]:
     found: dict[str, tuple[str, int, list[_Hit]]] = {}
     for line, row in rows:
         try:
-            name = identifier(
-                "the query", pick(row, (*fields.REQUEST_ID[1:], "id", *fields.QUESTION))
-            )
+            name = identifier("the query", pick(row, _HIT_OWNER))
             question = fields.text("the question", pick(row, fields.QUESTION)) or ""
             hits = found.setdefault(name, (question, line, []))[2]
             if pick(row, (*fields.CHUNK_ID, *fields.RANK, *fields.SCORE)) is not None:
@@ -178,5 +180,7 @@ def _gather(source: Source, rows: tables.Rows) -> Iterator[Request]:
             raise source.error(line, error) from None
     for name, (question, line, hits) in found.items():
         hits = _ranked(hits)
+        if hits and hits[0].order != _UNRANKED == hits[-1].order:
+            raise source.error(hits[-1].line, "the rank or score is missing")
         chunks, lines = tuple(hit.chunk for hit in hits), tuple(hit.line for hit in hits)
         yield Request(name, chunks, question, source.origin(line), lines)

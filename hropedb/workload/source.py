@@ -8,9 +8,9 @@ import re
 import sys
 import warnings
 import zlib
+from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack
-from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
@@ -33,26 +33,25 @@ class Source:
     def __init__(self, path: Location) -> None:
         self.name = "standard input" if path == "-" else os.fspath(path)
         self.line = 0
-        self._lines: Iterator[str] = self._read(path)
+        self._unread = self._read(path)
+        self._ahead: deque[str] = deque()
         self._warned = False
 
     def __iter__(self) -> "Source":
         return self
 
     def __next__(self) -> str:
-        text = next(self._lines)
+        text = self._ahead.popleft() if self._ahead else next(self._unread)
         self.line += 1
         return text
 
     def peek(self, count: int) -> list[str]:
         """The next `count` lines that aren't blank, which are still to be given."""
-        ahead: list[str] = []
-        filled: list[str] = []
-        while len(filled) < count and (text := next(self._lines, None)) is not None:
-            ahead.append(text)
+        filled = [text for text in self._ahead if text.strip()]
+        while len(filled) < count and (text := next(self._unread, None)) is not None:
+            self._ahead.append(text)
             filled += [text] if text.strip() else []
-        self._lines = chain(ahead, self._lines)
-        return filled
+        return filled[:count]
 
     def origin(self, line: int) -> str:
         return f"{self.name}:{line}"

@@ -4,12 +4,12 @@
 #include "methods.h"
 
 enum {
-    SCALE = 256,       /* scores and temperatures are in 1/SCALE of a token */
-    HOT = 64,          /* the first temperature, in 1/SCALE of the mean chunk's weight */
-    COLD = 10,         /* and the last */
-    STAGES = 64,       /* of cooling */
-    FROZEN_STAGES = 2, /* at the end, with no noise */
-    PROBES = 8,        /* requests near which a move looks for a place */
+    SCALE = 256,        /* scores and temperatures are in 1/SCALE of a token */
+    COLD = 10,          /* the last temperature, in 1/SCALE of the mean chunk's weight */
+    STAGES = 64,        /* of cooling */
+    FROZEN_STAGES = 2,  /* at the end, with no noise */
+    STEPS_A_MOVE = 250, /* roughly */
+    PROBES = 8,         /* requests near which a move looks for a place */
 };
 
 typedef struct {
@@ -131,11 +131,15 @@ void anneal(forest *f, const annealing *settings) {
     uint64_t total = weigh(p, (span){p->chunks, entry_count(p)}), entries = MAX(entry_count(p), 1);
     int64_t mean_weight = (int64_t)(total / entries * SCALE + total % entries * SCALE / entries);
 
+    /* Heat that there is no time to cool from would only do harm. */
+    uint64_t sweeps = settings->budget / (STEPS_A_MOVE * (uint64_t)f->count);
+    int64_t hot = (int64_t)MIN((uint64_t)settings->heat, sweeps), cold = MIN(hot / 2, COLD);
+
     uint32_t node = 0;
     for (int stage = STAGES - 1; stage >= 0; stage--) {
         int64_t warm_stages = STAGES - FROZEN_STAGES, heat = stage - FROZEN_STAGES;
         a.temperature =
-            heat < 0 ? 0 : mean_weight * (COLD + (HOT - COLD) * heat / warm_stages) / SCALE;
+            heat < 0 ? 0 : mean_weight * (cold + (hot - cold) * heat / warm_stages) / SCALE;
         uint64_t deadline = w->steps + settings->budget / STAGES;
         for (uint64_t visits = settings->sweeps * f->count / STAGES + 1;
              visits > 0 && w->steps < deadline; visits--) {

@@ -4,7 +4,8 @@
 #include "methods.h"
 
 static const uint64_t TREE_STEPS = 200000000, TREE_STEPS_A_REQUEST = 2000;
-static const uint64_t DUAL_STEPS = 2000000000;
+static const uint64_t DUAL_STEPS = 200000000, DUAL_STEPS_A_REQUEST = 300000;
+static const uint64_t MOST_DUAL_STEPS = 2000000000;
 
 /* Prim's algorithm, over the chunks below `chunk_limit`. */
 static uint64_t spanning_tree(work *w, const problem *p, const problem *index,
@@ -62,7 +63,9 @@ static void bound(work *w, const problem *p, hplan_bounds *bounds) {
         uint64_t tree =
             tree_bound(w, part, share(&reduced, part, TREE_STEPS, TREE_STEPS_A_REQUEST));
         work_release(w, mark);
-        uint64_t dual = dual_bound(w, part, share(&reduced, part, DUAL_STEPS, 0));
+        uint64_t budget = MIN(share(&reduced, part, DUAL_STEPS, DUAL_STEPS_A_REQUEST),
+                              share(&reduced, part, MOST_DUAL_STEPS, 0));
+        uint64_t dual = dual_bound(w, part, budget);
         work_release(w, mark);
         bounds->tree += tree;
         bounds->dual += dual;

@@ -35,9 +35,8 @@ typedef struct {
     lattice_node *nodes;
     uint32_t node_count, node_room;
     uint32_t *buckets, bucket_count;
-    uint64_t *masks;   /* scratch: for each request, which of a node's chunks it has */
-    uint32_t *touched; /* and those that have any */
-    uint64_t *maximal;
+    uint64_t *bits;    /* scratch: for each chunk, its place in a node, as a mask */
+    uint64_t *maximal; /* scratch: subsets of that node */
     uint32_t *inside, inside_count, inside_room; /* the nodes that reach a request for nothing */
     arc **cut;
     uint32_t cut_size, cut_room;
@@ -76,34 +75,43 @@ static uint32_t node_for(lattice *l, span chunks) {
     return l->node_count++;
 }
 
-/* Finds the largest proper subsets that requests cut from `chunks`, as masks, and counts them. */
+/* Adds a mask to those that no other covers, and returns their new count. */
+static uint32_t keep_maximal(uint64_t *masks, uint32_t count, uint64_t mask) {
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < count; i++)
+        if ((mask & ~masks[i]) == 0)
+            return count;
+    for (uint32_t i = 0; i < count; i++)
+        if (masks[i] & ~mask)
+            masks[kept++] = masks[i];
+    masks[kept] = mask;
+    return kept + 1;
+}
+
+/* Finds the largest proper subsets that requests cut from `chunks`, as masks, and counts them. It
+ * looks rarest chunk first, and stops once a subset covers all the chunks not yet scanned. */
 static uint32_t find_maximal(lattice *l, span chunks) {
-    uint32_t touched = 0, count = 1;
-    for (uint32_t i = 0; i < chunks.size; i++) {
+    uint64_t all = UINT64_MAX >> (WIDEST - chunks.size);
+    uint32_t count = 1, covered_from = chunks.size;
+    l->maximal[0] = 0;
+    for (uint32_t i = 0; i < chunks.size; i++)
+        l->bits[chunks.at[i]] = (uint64_t)1 << i;
+    for (uint32_t i = 0; i < covered_from; i++) {
         span holders = row(&l->index, chunks.at[i]);
-        work_step(l->w, 2 * (uint64_t)holders.size);
-        for (const uint32_t *r = holders.at; r < holders.at + holders.size; r++) {
-            l->touched[touched] = *r;
-            touched += l->masks[*r] == 0;
-            l->masks[*r] |= (uint64_t)1 << i;
+        for (uint32_t h = 0; h < holders.size && i < covered_from; h++) {
+            span other = row(&l->p, holders.at[h]);
+            uint64_t mask = 0;
+            for (uint32_t j = 0; j < other.size; j++)
+                mask |= l->bits[other.at[j]];
+            work_step(l->w, 4 + other.size + count);
+            if (mask == all)
+                continue;
+            count = keep_maximal(l->maximal, count, mask);
+            covered_from = MIN(covered_from, WIDEST - (uint32_t)__builtin_clzll(all ^ mask));
         }
     }
-    l->maximal[0] = 0;
-    for (uint32_t t = 0; t < touched; t++) {
-        uint64_t mask = l->masks[l->touched[t]];
-        l->masks[l->touched[t]] = 0;
-        uint32_t above = 0, kept = 0;
-        while (above < count && (mask & ~l->maximal[above]))
-            above++;
-        work_step(l->w, above + 1);
-        if (above < count || mask == UINT64_MAX >> (WIDEST - chunks.size))
-            continue;
-        for (uint32_t i = 0; i < count; i++)
-            if (l->maximal[i] & ~mask)
-                l->maximal[kept++] = l->maximal[i];
-        l->maximal[kept] = mask;
-        count = kept + 1;
-    }
+    for (uint32_t i = 0; i < chunks.size; i++)
+        l->bits[chunks.at[i]] = 0;
     return count;
 }
 
@@ -192,8 +200,7 @@ uint64_t dual_bound(work *w, const problem *part, uint64_t budget) {
                  .p = narrowed(w, part),
                  .buckets = new_filled(w, 1, NONE),
                  .bucket_count = 1,
-                 .masks = NEW(w, uint64_t, count),
-                 .touched = NEW(w, uint32_t, (size_t)count + 1),
+                 .bits = NEW(w, uint64_t, part->chunk_count),
                  .maximal = NEW(w, uint64_t, (size_t)count + 1)};
     l.index = transpose(w, &l.p);
     node_for(&l, (span){l.p.chunks, 0});

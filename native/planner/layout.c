@@ -4,7 +4,8 @@
 /* Steps for a whole problem: a fixed sum, and some for each request. A step takes 1 to 3 ns. */
 static const uint64_t GREEDY_STEPS = 600000000, GREEDY_STEPS_A_REQUEST = 8000;
 static const uint64_t ANNEAL_STEPS = 450000000, ANNEAL_STEPS_A_REQUEST = 20000;
-enum { ANNEAL_SWEEPS = 500, AUTO_EXACT_LIMIT = 16 };
+static const uint64_t AUTO_STEPS_A_REQUEST = 3000;
+enum { ANNEAL_SWEEPS = 500, SMALL_PART = 100, SMALL_PART_ROUNDS = 8, AUTO_EXACT_LIMIT = 16 };
 
 static bool affords_exact(const problem *part, uint64_t budget) {
     uint64_t steps = 1;
@@ -13,30 +14,44 @@ static bool affords_exact(const problem *part, uint64_t budget) {
     return part->request_count <= AUTO_EXACT_LIMIT && steps <= budget;
 }
 
+/* Anneals, and then starts hotter while the budget lasts and the part is small, since dense parts
+ * have deep traps. Writes the orders of whichever hierarchy saves most. */
+static void improve(forest *f, uint64_t budget, uint64_t seed, uint32_t *orders) {
+    uint64_t best = forest_saving(f), deadline = f->w->steps + budget;
+    int rounds = f->p->request_count <= SMALL_PART ? SMALL_PART_ROUNDS : 1;
+    for (int round = 0; round < rounds && f->w->steps + budget / 2 < deadline; round++) {
+        anneal(f, &(annealing){.budget = deadline - f->w->steps,
+                               .sweeps = MIN(ANNEAL_SWEEPS, 16 * (uint64_t)f->p->request_count),
+                               .seed = seed + ((uint64_t)round << 32),
+                               .heat = ANNEAL_HEAT << round % 4});
+        if (forest_saving(f) > best) {
+            best = forest_saving(f);
+            forest_emit(f, orders);
+        }
+    }
+}
+
 static void lay_out_part(work *w, const reduction *reduced, const problem *part,
                          const hplan_options *options, uint32_t *orders) {
     hplan_method method = options->method;
-    annealing settings = {.budget = share(reduced, part, ANNEAL_STEPS, ANNEAL_STEPS_A_REQUEST),
-                          .sweeps = ANNEAL_SWEEPS,
-                          .seed = options->seed};
-    if (method == HPLAN_AUTO) {
-        settings.budget = share(reduced, part, ANNEAL_STEPS, ANNEAL_STEPS_A_REQUEST / 4);
-        method = affords_exact(part, settings.budget) ? HPLAN_EXACT : HPLAN_ANNEAL;
-    }
+    uint64_t each = method == HPLAN_AUTO ? AUTO_STEPS_A_REQUEST : ANNEAL_STEPS_A_REQUEST;
+    uint64_t budget = share(reduced, part, ANNEAL_STEPS, each);
+    if (method == HPLAN_AUTO)
+        method = affords_exact(part, budget) ? HPLAN_EXACT : HPLAN_ANNEAL;
+
     merge *merges = NEW(w, merge, part->request_count);
-    uint64_t greedy_budget = share(reduced, part, GREEDY_STEPS, GREEDY_STEPS_A_REQUEST);
-    uint32_t merge_count = method == HPLAN_EXACT ? merge_exactly(w, part, merges)
-                           : method == HPLAN_INTERVAL
-                               ? merge_along_line(w, part, merges)
-                               : merge_greedily(w, part, greedy_budget, merges);
+    uint32_t merge_count;
+    if (method == HPLAN_EXACT)
+        merge_count = merge_exactly(w, part, merges);
+    else if (method == HPLAN_INTERVAL)
+        merge_count = merge_along_line(w, part, merges);
+    else
+        merge_count = merge_greedily(
+            w, part, share(reduced, part, GREEDY_STEPS, GREEDY_STEPS_A_REQUEST), merges);
     forest f = forest_new(w, part, merges, merge_count);
     forest_emit(&f, orders);
-    if (method == HPLAN_ANNEAL && part->request_count > 2) {
-        uint64_t greedy_saving = forest_saving(&f);
-        anneal(&f, &settings);
-        if (forest_saving(&f) > greedy_saving)
-            forest_emit(&f, orders);
-    }
+    if (method == HPLAN_ANNEAL && part->request_count > 2)
+        improve(&f, budget, options->seed, orders);
 }
 
 /* Each order is the chunks that all requests want, then the part's order, then the request's own.

@@ -28,10 +28,13 @@ typedef struct {
     uint64_t budget; /* in steps */
     uint64_t sweeps; /* the most worth making, whatever the budget */
     uint64_t seed;
+    int64_t heat; /* the first temperature, in 256ths of the mean chunk's weight */
     /* If set: the weight that a tree with these chunks in common gets for nothing. */
     uint64_t (*cached)(void *context, span chunks);
     void *context;
 } annealing;
+
+enum { ANNEAL_HEAT = 64 }; /* suits retrieval traces */
 
 void anneal(forest *f, const annealing *settings);
 

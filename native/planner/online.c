@@ -165,6 +165,7 @@ static void place_together(placer *p, uint64_t seed, uint32_t *orders) {
     anneal(&f, &(annealing){.budget = (uint64_t)ANNEAL_STEPS_A_REQUEST * count,
                             .sweeps = MIN(8 + count / 2, MOST_SWEEPS),
                             .seed = seed,
+                            .heat = ANNEAL_HEAT,
                             .cached = deepest_tokens,
                             .context = p});
     forest_emit(&f, orders);
