@@ -27,6 +27,7 @@ _ROUTE_MODULES = (
     "routes.chats",
     "routes.feed",
     "routes.plans",
+    "routes.exports",
     "routes.admin",
 )
 """Each has `routes`, a `Routes`. Paths are tried in this order."""

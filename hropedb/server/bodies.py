@@ -87,7 +87,8 @@ def parse_msgpack(body: bytes) -> Any:
 
 
 def _check_depth(data: Any) -> None:
-    level, depth = [[data]], 0
+    level: list[Any] = [[data]]
+    depth = 0
     while level := [
         child
         for parent in level

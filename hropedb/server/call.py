@@ -40,7 +40,9 @@ class Call:
     def __init__(self, scope: Scope, receive: Receive) -> None:
         self.worker: Worker = scope["state"]["worker"]
         self.method: str = scope["method"]
-        self.headers = {name.decode(): value.decode("latin-1") for name, value in scope["headers"]}
+        self.headers: dict[str, str] = {
+            n.decode(): v.decode("latin-1") for n, v in scope["headers"]
+        }
         self.held_bytes = 0
         self._receive = receive
 

@@ -42,7 +42,7 @@ class _Handler(logging.Handler):
 
 
 def _write() -> None:
-    lines, pid = [], os.getpid()
+    lines, pid = list[str](), os.getpid()
     with suppress(IndexError):
         while len(lines) < 20_000:
             time_us, level, event, fields = _unwritten.popleft()

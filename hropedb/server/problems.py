@@ -34,7 +34,7 @@ def with_status(error: E, status: int, headers: dict[str, str] | None = None) ->
 def problem(error: HropeError) -> wire.Json:
     status = getattr(error, "http_status", None) or _STATUSES.get(error.code, 500)
     head = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status}
-    return head | wire.encode_error(error)
+    return head | wire.encode_error(error) | getattr(error, "http_members", {})
 
 
 def problem_response(error: HropeError) -> Response:

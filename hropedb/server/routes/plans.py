@@ -16,18 +16,21 @@ from hropedb.server.write_schemas import at_most
 routes = Routes("Plans")
 
 
-class PlanRequest(schemas.Body):
+class PlanOptions(schemas.Body):
+    method: NotRequired[Annotated[str, WithJsonSchema({"type": "string", "enum": list(METHODS)})]]
+    pin: NotRequired[schemas.Count]
+    pin_at: NotRequired[Literal["end", "start"]]
+    window: NotRequired[schemas.Count | None]
+    seed: NotRequired[schemas.Count]
+
+
+class PlanRequest(PlanOptions):
     """Each request lists chunk ids, most relevant first. `weights` gives each id's tokens."""
 
     requests: Annotated[
         schemas.Items[schemas.Items[str | int]], at_most(limits.REQUESTS_PER_HTTP_PLAN)
     ]
     weights: NotRequired[dict[str, int] | None]
-    method: NotRequired[Annotated[str, WithJsonSchema({"type": "string", "enum": list(METHODS)})]]
-    pin: NotRequired[schemas.Count]
-    pin_at: NotRequired[Literal["end", "start"]]
-    window: NotRequired[schemas.Count | None]
-    seed: NotRequired[schemas.Count]
 
 
 class Plan(TypedDict):

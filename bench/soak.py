@@ -1,0 +1,140 @@
+"""64 clients read, edit, append, fork, compare and follow one server for five minutes.
+
+    python bench/soak.py [SECONDS] [STORE]
+
+Every answer is checked against a plain string, and gc runs twice a minute. It fails on any error,
+and if the server's heap in the last quarter is over a tenth above that of the third, by when the
+bounded caches have filled. Linux only.
+"""
+
+import asyncio
+import json
+import os
+import random
+import sys
+import tempfile
+import time
+from collections import Counter
+from contextlib import suppress
+from pydoc_data.topics import topics
+from statistics import median
+
+import uvloop
+from http_load import Connection, drive, request, serving
+
+import hropedb
+from hropedb.cli.output import print_table
+
+CLIENTS, SHARED_CHATS = 64, 4
+TEXT = "".join(topics.values())
+
+
+class Client:
+    def __init__(self, number, db, counts):
+        self.doc, self.text = f"soak/{number}", TEXT[number * 3000 :][:50_000]
+        self.rng, self.counts = random.Random(number), counts
+        self.chat = f"soak/chat-{number % SHARED_CHATS}"
+        db.put(self.doc, self.text)
+
+    async def step(self, connection):
+        self.connection = connection
+        mix = {self.read: 40, self.edit: 30, self.say: 10, self.log: 8, self.fork: 5}
+        mix |= {self.mistake: 4, self.search: 1, self.rewrite: 1, self.plan: 1}
+        (action,) = self.rng.choices(list(mix), list(mix.values()))
+        await action()
+        self.counts[action.__name__] += 1
+
+    async def ask(self, method, path, body=b"", expected=(200, 201, 204), **headers):
+        content = body if isinstance(body, bytes) else json.dumps(body).encode()
+        status, answer = await self.connection.ask(request(method, path, content, **headers))
+        assert status in expected, (method, path, status, answer[:300])
+        self.counts["requests"] += 1
+        return answer
+
+    async def read(self):
+        start = self.rng.randrange(len(self.text) - 2000)
+        found = await self.ask("GET", f"/v1/docs/{self.doc}?start={start}&stop={start + 2000}")
+        assert found.decode() == self.text[start : start + 2000]
+
+    async def edit(self):
+        at, insert = self.rng.randrange(len(self.text) - 10), f"{self.rng.random():.7f}é"
+        body = {"edits": [[at, 10, insert]], "meta": {"at": at}}
+        await self.ask("POST", f"/v1/edits/{self.doc}", body, idempotency_key=os.urandom(8).hex())
+        self.text = self.text[:at] + insert + self.text[at + 10 :]
+
+    async def rewrite(self):
+        self.text = TEXT[self.rng.randrange(100_000) :][: self.rng.choice([50_000, 300_000])]
+        await self.ask("PUT", f"/v1/docs/{self.doc}", self.text.encode())
+
+    async def say(self):
+        message = {"role": "user", "content": str(self.rng.random())}
+        await self.ask("POST", f"/v1/chats/{self.chat}", {"messages": [message]})
+
+    async def log(self):
+        newest = json.loads(await self.ask("GET", f"/v1/log/{self.doc}?limit=5"))["items"][0]
+        assert newest["length"] == len(self.text)
+
+    async def search(self):
+        found = json.loads(await self.ask("GET", f"/v1/snapshots?doc={self.doc}&limit=1"))
+        assert found["items"][0]["length"] == len(self.text)
+
+    async def fork(self):
+        await self.ask("POST", f"/v1/branches/{self.doc}", {"name": "side"})
+        pair = {"a": {"doc": self.doc}, "b": {"doc": self.doc, "at": "side"}}
+        assert json.loads(await self.ask("POST", "/v1/lcp", pair))["length"] == len(self.text)
+        await self.ask("DELETE", f"/v1/branches/{self.doc}?name=side")
+
+    async def plan(self):
+        made = await self.ask("POST", "/v1/plans", {"requests": [["a", "b"], ["b", "a"]]})
+        assert json.loads(made)["cost"] == 2
+
+    async def mistake(self):
+        await self.ask("POST", f"/v1/edits/{self.doc}", {"edits": [[10**9, 0, "x"]]}, (400,))
+
+
+async def come_and_go(server):
+    """Feeds that open, are read for a while, and vanish."""
+    connection = await Connection.open(server)
+    with suppress(TimeoutError):
+        await asyncio.wait_for(connection.ask(request("GET", "/v1/feed")), 1)
+    connection.transport.close()
+
+
+async def soak(server, clients, seconds):
+    heaps, deadline = [], time.monotonic() + seconds
+    load = asyncio.create_task(drive(server, CLIENTS, seconds, lambda c, n: clients[n].step(c)))
+    while time.monotonic() < deadline and not load.done():
+        await come_and_go(server)
+        heaps.append(server.heap_bytes())
+    await load
+    return heaps
+
+
+def main(store, seconds):
+    counts = Counter()
+    with (
+        serving("hropedb", "--store", store, "serve", "--gc-hours", 30 / 3600) as server,
+        hropedb.connect(server.url) as db,
+    ):
+        db.set_retention("soak/", keep_last=100)
+        clients = [Client(number, db, counts) for number in range(CLIENTS)]
+        heaps = uvloop.run(soak(server, clients, seconds))
+        assert all(db.checkout(client.doc).read() == client.text for client in clients)
+        assert sum(len(db.chat(f"soak/chat-{n}")) for n in range(SHARED_CHATS)) == counts["say"]
+        assert not db.verify().problems
+
+    def heap_mb(part, parts):
+        return median(heaps[len(heaps) * part // parts : len(heaps) * (part + 1) // parts]) / 1e6
+
+    print(f"{counts['requests']:,} requests in {seconds:g} s, and no error")
+    tenths = [(f"{seconds * (n + 1) / 10:g} s", round(heap_mb(n, 10))) for n in range(10)]
+    print_table(("up to", "heap, MB"), tenths)
+    growth = heap_mb(3, 4) / heap_mb(2, 4) - 1
+    print(f"the last quarter against the third: {growth:+.1%}")
+    return growth > 0.1
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        seconds = float(sys.argv[1]) if sys.argv[1:] else 300
+        sys.exit(main(sys.argv[2] if sys.argv[2:] else folder, seconds))
