@@ -23,9 +23,14 @@ _COMMAND_MODULES: tuple[str, ...] = (
     "compare",
     "merge",
     "upkeep",
+    "sync",
     "plan",
     "export",
-    "run", "serve", "tokens")
+    "run",
+    "serve",
+    "tokens",
+    "demo",
+)
 
 
 class _Commands(TyperGroup):
@@ -77,7 +82,9 @@ def build_app() -> typer.Typer:
         ] = None,
         version: Annotated[
             bool,
-            typer.Option("--version", callback=_print_version, is_eager=True, help="Print it."),
+            typer.Option(
+                "--version", callback=_print_version, is_eager=True, help="Print the version."
+            ),
         ] = False,
     ) -> None:
         """A versioned store for what language models read."""

@@ -9,7 +9,7 @@ VLLM_GPU_ONLY := torch|PyNv|flashinfer|tilelang|nvidia|nvtx|fastsafe|instantt|qu
 VLLM_BARE := compressed-tensors==0.20.1 xgrammar==0.2.9 loguru
 
 .PHONY: test-vllm
-test-vllm: $(VLLM)/installed | .venv
+test-vllm: $(VLLM)/installed .venv/with-tools
 	.venv/bin/python -c 'from tests.engines.build_model import download; download("$(VLLM)/model")'
 	HROPEDB_VLLM=$(abspath $(VLLM)/venv/bin/vllm) HROPEDB_TEST_MODEL=$(abspath $(VLLM)/model) \
 		.venv/bin/python -m pytest -s tests/engines/against_vllm.py
