@@ -97,7 +97,6 @@ def run(
         for each in engines:
             _introduce(each, quiet=json)
         if output and not resumed:
-            output.touch()
             write_manifest(output, prompts.manifest())
         results = _send(
             "Planned order", prompts, len(prompts), engines=engines, output=output, **options
@@ -112,7 +111,7 @@ def run(
             report["answer_agreement"] = same / compared if compared else None
     _caution(results, engines, kept=output is not None)
     if json:
-        print_json(report | {"engines": [_facts(each) for each in engines]})
+        print_json(report | {"engines": list(map(_facts, engines)), "snapshots": prompts.snapshots})
     else:
         _print_report(report)
     if report["failed"] and not report["requests"]:

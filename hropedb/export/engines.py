@@ -24,10 +24,11 @@ BUSY_STATUSES = (429, 503)
 
 _KINDS: dict[str, Kind] = {"llamacpp": "llama.cpp", "vllm": "vLLM", "sglang": "SGLang"}
 _REPORT_FLAGS = {"vLLM": "--enable-prompt-tokens-details", "SGLang": "--enable-cache-report"}
+_SHARED_CONTEXT_FULL = "Context size has been exceeded"  # llama.cpp, when slots share a buffer
 _BUSY_PATIENCE_SECONDS = 600
 _CONNECTION_ATTEMPTS = 4
 _LONGEST_PAUSE_SECONDS = 30
-_backoff = tenacity.wait_random_exponential(multiplier=0.25, min=0.05, max=_LONGEST_PAUSE_SECONDS)
+_backoff = tenacity.wait_random_exponential(multiplier=0.25, min=0.05, max=8)
 
 
 class _BusyError(UnavailableError):
@@ -253,7 +254,9 @@ class Engine:
                     finish_reason = choice.get("finish_reason") or finish_reason
                 if (count := _cached_tokens(event)) is not None:
                     cached_tokens = count
-        if first_token_seconds is None or finish_reason is None:
+        if finish_reason == "error":
+            raise RefusedError(f"{self.url} failed in mid-answer")
+        if first_token_seconds is None or finish_reason in (None, "abort"):
             raise UnavailableError(f"{self.url} ended its answer early")
         return Completion("".join(texts), finish_reason, cached_tokens, first_token_seconds)
 
@@ -307,7 +310,7 @@ class Engine:
         message = (
             f"{self.url} answered {status}: {reason or content[:200].decode(errors='replace')}"
         )
-        if status in BUSY_STATUSES:
+        if status in BUSY_STATUSES or _SHARED_CONTEXT_FULL in message:
             return _BusyError(" ".join(message.split()), retry_after)
         return (UnavailableError if status in (502, 504) else RefusedError)(
             " ".join(message.split())

@@ -12,10 +12,15 @@ from typing import Any, BinaryIO
 from hropedb.errors import InvalidInputError
 
 
+def is_stream(path: Path) -> bool:
+    """A pipe or a device is written to as it is: never replaced, read back or given a neighbour."""
+    return path.parent in (Path("/dev"), Path("/dev/fd")) or (path.exists() and not path.is_file())
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once it is complete."""
-    if path.exists() and not path.is_file():  # a pipe or a device is written to, never replaced
+    if is_stream(path):
         with path.open("wb") as file:
             yield file
         return
@@ -48,20 +53,17 @@ def write_parts(path: Path, lines: Iterable[tuple[int, bytes]]) -> list[Path]:
     with ExitStack() as files:
         file = files.enter_context(replacing(path))
         for part, group in groupby(lines, key=itemgetter(0)):
-            if part and not path.is_char_device() and not path.is_fifo():
+            if part and not is_stream(path):
                 paths.append(part_path(path, part))
                 file = files.enter_context(replacing(paths[-1]))
             file.writelines(line for _, line in group)
     return paths
 
 
-def write_manifest(path: Path, manifest: Mapping[str, Any]) -> Path | None:
-    """Writes the manifest beside the file `path`. A pipe or a device gets none."""
-    if not path.is_file():
-        return None
-    with replacing(manifest_path(path)) as file:
-        file.write(json.dumps(manifest, default=str).encode() + b"\n")
-    return manifest_path(path)
+def write_manifest(path: Path, manifest: Mapping[str, Any]) -> None:
+    if not is_stream(path):
+        with replacing(manifest_path(path)) as file:
+            file.write(json.dumps(manifest, default=str).encode() + b"\n")
 
 
 def read_snapshots(path: Path) -> dict[str, str]:

@@ -10,7 +10,7 @@ from statistics import fmean, median
 from typing import Any
 
 from hropedb.errors import InvalidInputError
-from hropedb.export.files import replacing
+from hropedb.export.files import is_stream, replacing
 from hropedb.export.prompt import ChunkSpan
 
 
@@ -64,7 +64,7 @@ def agreement(first: Iterable[Result], second: Iterable[Result]) -> tuple[int, i
 
 def read_answers(path: Path) -> list[Result]:
     """The answered prompts in a results file. A last line that a kill cut short is left out."""
-    if not path.is_file():
+    if is_stream(path) or not path.exists():
         return []
     answers = []
     with path.open("rb") as file:
@@ -106,5 +106,5 @@ def recording(path: Path, kept: Sequence[Result]) -> Iterator[Callable[[Result],
         try:
             yield append
         finally:
-            if path.is_file():
+            if not is_stream(path):
                 os.fsync(file.fileno())

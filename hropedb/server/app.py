@@ -23,6 +23,7 @@ _ROUTE_MODULES = (
     "routes.checkout",
     "routes.writes",
     "routes.history",
+    "routes.sync",
     "routes.compare",
     "routes.chats",
     "routes.feed",

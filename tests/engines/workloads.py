@@ -82,3 +82,9 @@ def ask(client, question, documents, options=None, **fields):
     extra = {"hropedb": {"documents": documents} | (options or {})} | fields.pop("extra_body", {})
     messages = [{"role": "user", "content": question}] if isinstance(question, str) else question
     return client.chat.completions.create(messages=messages, extra_body=extra, **fields)
+
+
+def create_token(store, prefix):
+    return report("--store", store, "token", "create", "--rights", "read", "--prefix", prefix)[
+        "token"
+    ]
