@@ -5,7 +5,7 @@
 static const uint64_t GREEDY_STEPS = 600000000, GREEDY_STEPS_A_REQUEST = 8000;
 static const uint64_t ANNEAL_STEPS = 450000000, ANNEAL_STEPS_A_REQUEST = 20000;
 static const uint64_t AUTO_STEPS_A_REQUEST = 3000;
-enum { ANNEAL_SWEEPS = 500, SMALL_PART = 100, SMALL_PART_ROUNDS = 8, AUTO_EXACT_LIMIT = 16 };
+enum { ANNEAL_SWEEPS = 500, SMALL_PART = 300, MOST_ROUNDS = 24, AUTO_EXACT_LIMIT = 16 };
 
 static bool affords_exact(const problem *part, uint64_t budget) {
     uint64_t steps = 1;
@@ -18,8 +18,8 @@ static bool affords_exact(const problem *part, uint64_t budget) {
  * have deep traps. Writes the orders of whichever hierarchy saves most. */
 static void improve(forest *f, uint64_t budget, uint64_t seed, uint32_t *orders) {
     uint64_t best = forest_saving(f), deadline = f->w->steps + budget;
-    int rounds = f->p->request_count <= SMALL_PART ? SMALL_PART_ROUNDS : 1;
-    for (int round = 0; round < rounds && f->w->steps + budget / 2 < deadline; round++) {
+    uint32_t rounds = MIN(1 + SMALL_PART / f->p->request_count, MOST_ROUNDS);
+    for (uint32_t round = 0; round < rounds && f->w->steps + budget / 2 < deadline; round++) {
         anneal(f, &(annealing){.budget = deadline - f->w->steps,
                                .sweeps = MIN(ANNEAL_SWEEPS, 16 * (uint64_t)f->p->request_count),
                                .seed = seed + ((uint64_t)round << 32),

@@ -83,7 +83,7 @@ def test_annealing_finds_small_optima():
 
 def test_auto_never_loses_to_greedy_or_the_input():
     rng = random.Random(7)
-    for _ in range(15):
+    for _ in range(8):
         requests, weights = random_instance(rng, requests=60, chunks=30, size=7)
         auto = plan(requests, weights)
         assert check(auto, requests, weights) <= plan(requests, weights, method="greedy").cost

@@ -141,7 +141,7 @@ print([(plan.orders, plan.schedule, plan.lower_bound) for plan in plans])
 def test_a_plan_is_the_same_on_every_machine(hash_seed):
     environment = os.environ | {"PYTHONHASHSEED": hash_seed}
     printed = subprocess.check_output([sys.executable, "-c", FINGERPRINT], env=environment)
-    assert hashlib.sha256(printed.strip()).hexdigest()[:16] == "bf041de27a3f2921"
+    assert hashlib.sha256(printed.strip()).hexdigest()[:16] == "c9500405d0f11cd6"
 
 
 def test_ctrl_c_stops_the_kernel_and_other_threads_run_meanwhile():
