@@ -1,0 +1,1 @@
+"""hropedb under tools that people already use. Each needs the extra of its name."""

@@ -1,0 +1,323 @@
+"""LangGraph's checkpointer interface, over ledgers."""
+
+import heapq
+import os
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
+from functools import partial, wraps
+from itertools import islice
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    WRITES_IDX_MAP,
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    PendingWrite,
+    get_checkpoint_id,
+    get_checkpoint_metadata,
+    writes_sort_key,
+)
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
+
+import hropedb
+from hropedb import aio
+from hropedb.aio.worker import Worker
+from hropedb.integrations.langgraph import transcripts
+from hropedb.integrations.langgraph.ledger import Entry, Header, Ledger, Owner, Typed
+from hropedb.integrations.langgraph.threads import Threads, despite_races
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_Entries = list[Entry]
+_Writes = list[PendingWrite]
+
+
+def _owner(config: RunnableConfig) -> Owner:
+    configurable = config["configurable"]
+    return Owner(str(configurable["thread_id"]), configurable.get("checkpoint_ns") or "")
+
+
+def _config(thread_id: Any, namespace: str, checkpoint_id: str) -> RunnableConfig:
+    place = {"thread_id": thread_id, "checkpoint_ns": namespace, "checkpoint_id": checkpoint_id}
+    return {"configurable": place}
+
+
+def _in_thread(
+    method: Callable[Concatenate[Any, P], T], *, writes: bool
+) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
+    @wraps(method)
+    async def awaited(self: "HropeSaver", /, *args: P.args, **options: P.kwargs) -> T:
+        call: Callable[[], T] = partial(getattr(self, method.__name__), *args, **options)
+        return await self._worker.run(call, writes=writes)
+
+    return awaited
+
+
+class HropeSaver(BaseCheckpointSaver[Any]):
+    """One saver for blocking and async graphs, which threads and processes may share.
+
+    `store` is a folder, a URL, or a database of either interface. All that it writes is under
+    `prefix`. `token` is for a server.
+    """
+
+    def __init__(
+        self,
+        store: str | os.PathLike[str] | hropedb.Database | aio.Database,
+        *,
+        prefix: str = "langgraph",
+        token: str | None = None,
+        serde: SerializerProtocol | None = None,
+    ) -> None:
+        super().__init__(serde=serde)
+        self._owns_db = not isinstance(store, hropedb.Database | aio.Database)
+        if not isinstance(store, hropedb.Database | aio.Database):
+            store = aio.connect(store, token=token)  # opens on first use, so never in a loop
+        self._db = store.sync if isinstance(store, aio.Database) else store
+        self._threads = Threads(self._db, prefix)
+        self._worker = Worker()
+
+    def close(self) -> None:
+        """A database that was given stays open."""
+        if self._owns_db:
+            self._db.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._worker.finish(self.close)
+
+    def get_next_version(self, current: Any, channel: None) -> Any:
+        """Integers, except in a thread brought over from a saver that uses padded strings."""
+        if isinstance(current, str):
+            return f"{int(current.split('.')[0]) + 1:032}.0"
+        return (current or 0) + 1
+
+    # Reading
+
+    def _metadata(self, entry: Entry) -> dict[str, Any]:
+        metadata: dict[str, Any] = self.serde.loads_typed(cast(Typed, entry.header.metadata))
+        return metadata
+
+    def _pending(self, tasks: Sequence[Any]) -> _Writes:
+        """A task's first write at an index stands, except that errors and the like replace."""
+        stored: dict[tuple[str, int], tuple[Any, str, Typed]] = {}
+        for task_id, task_path, writes in tasks:
+            for index, channel, value in writes:
+                if index < 0 or (task_id, index) not in stored:
+                    order = writes_sort_key(task_path, task_id, index)
+                    stored[task_id, index] = order, channel, value
+        return [
+            (task_id, channel, self.serde.loads_typed(value))
+            for (task_id, _), (_, channel, value) in sorted(stored.items(), key=lambda i: i[1][0])
+        ]
+
+    def _load(self, ledger: Ledger, entry: Entry, thread_id: Any, ns: str) -> CheckpointTuple:
+        checkpoint, *tasks = ledger.bodies(entry.records)
+        parent_id = entry.header.parent_id
+        return CheckpointTuple(
+            _config(thread_id, ns, entry.header.checkpoint_id),
+            self.serde.loads_typed(checkpoint),
+            cast(CheckpointMetadata, self._metadata(entry)),
+            _config(thread_id, ns, parent_id) if parent_id else None,
+            self._pending(tasks),
+        )
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        place = config["configurable"] | {"checkpoint_ns": _owner(config).namespace}
+        return next(self.list({"configurable": place}, limit=1), None)
+
+    def _matches(
+        self, doc: str, place: Mapping[str, Any], filter: Mapping[str, Any], before: str | None
+    ) -> Iterator[CheckpointTuple]:
+        """Those of one ledger, newest first. If its version is dropped, it goes on in the next."""
+
+        def read(before: str | None) -> Iterator[CheckpointTuple]:
+            if not (ledger := self._threads.ledger(doc)):
+                return
+            thread_id, namespace = place.get("thread_id"), place.get("checkpoint_ns")
+            if thread_id is None or namespace is None:
+                owner = ledger.owner()
+                thread_id = owner.thread_id if thread_id is None else thread_id
+                namespace = owner.namespace
+                if place.get("checkpoint_ns") not in (None, namespace):
+                    return
+            for entry in ledger.entries(before, only=place.get("checkpoint_id")):
+                metadata = self._metadata(entry) if filter else {}
+                if all(metadata.get(key) == value for key, value in filter.items()):
+                    yield self._load(ledger, entry, thread_id, namespace)
+
+        def restart() -> tuple[Iterator[CheckpointTuple], CheckpointTuple | None]:
+            rest = read(before)
+            return rest, next(rest, None)
+
+        rest, found = despite_races(restart)
+        while found:
+            before = found.config["configurable"]["checkpoint_id"]
+            yield found
+            try:
+                found = next(rest, None)
+            except hropedb.NotFoundError:
+                rest, found = despite_races(restart)
+
+    def list(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        """Newest first, across all the threads and namespaces that `config` leaves open."""
+        place = (config or {}).get("configurable", {})
+        thread_id, namespace = place.get("thread_id"), place.get("checkpoint_ns")
+        if thread_id is None or namespace is None:
+            docs = self._threads.names(None if thread_id is None else str(thread_id))
+        else:
+            docs = iter([self._threads.name(Owner(str(thread_id), namespace))])
+        before_id = get_checkpoint_id(before) if before else None
+        yield from islice(
+            heapq.merge(
+                *(self._matches(doc, place, filter or {}, before_id) for doc in docs),
+                key=lambda found: found.checkpoint["id"],
+                reverse=True,
+            ),
+            None if limit is None else max(limit, 0),
+        )
+
+    def get_transcript(self, *, config: RunnableConfig, ref: _TranscriptRef) -> _Transcript:
+        doc = self._threads.name(_owner(config))
+        return despite_races(partial(transcripts.read_transcript, self._db, self.serde, doc, ref))
+
+    # Writing
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        owner, values = _owner(config), checkpoint["channel_values"]
+        header = Header(
+            checkpoint["id"],
+            self.serde.dumps_typed(get_checkpoint_metadata(config, metadata)),
+            get_checkpoint_id(config),
+            transcripts.transcript_ids(values),
+        )
+        # What differs at every step goes first, beside the header, so it disturbs one leaf.
+        stored = {key: value for key, value in checkpoint.items() if key != "channel_values"}
+        stored["channel_values"] = transcripts.with_pointers(values)
+        doc = self._threads.name(owner)
+        self._threads.add(
+            owner,
+            header,
+            self.serde.dumps_typed(stored),
+            lambda commit: transcripts.write_transcripts(commit, self.serde, doc, values),
+        )
+        return _config(config["configurable"]["thread_id"], owner.namespace, checkpoint["id"])
+
+    def put_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str = "",
+    ) -> None:
+        numbered = [
+            (WRITES_IDX_MAP.get(channel, index), channel, self.serde.dumps_typed(value))
+            for index, (channel, value) in enumerate(writes)
+        ]
+        if numbered:
+            header = Header(config["configurable"]["checkpoint_id"])
+            self._threads.add(_owner(config), header, (task_id, task_path, numbered))
+
+    def delete_thread(self, thread_id: str) -> None:
+        self._threads.delete(str(thread_id))
+
+    def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        """By reference, however long the thread. The target must have no checkpoints."""
+        self._threads.copy(str(source_thread_id), str(target_thread_id))
+
+    def delete_for_runs(self, run_ids: Sequence[str]) -> None:
+        """Reads the metadata of every checkpoint under the prefix."""
+        doomed = _strings(run_ids)
+
+        def others(ledger: Ledger) -> _Entries | None:
+            entries = [*ledger.entries()]
+            kept = [e for e in entries if str(self._metadata(e).get("run_id")) not in doomed]
+            return kept if len(kept) < len(entries) else None
+
+        for doc in self._threads.names(None) if doomed else ():
+            self._threads.thin(doc, others)
+
+    def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        """`keep_latest` also keeps the ancestors that a `DeltaChannel` is rebuilt from."""
+        if strategy not in ("keep_latest", "delete"):
+            raise hropedb.InvalidInputError(
+                f"unknown strategy {strategy!r}: use keep_latest or delete"
+            )
+        for thread_id in _strings(thread_ids):
+            if strategy == "delete":
+                self.delete_thread(thread_id)
+            else:
+                for doc in self._threads.names(thread_id):
+                    self._threads.thin(doc, self._latest)
+
+    def _latest(self, ledger: Ledger) -> _Entries | None:
+        entry, kept = next(ledger.entries(), None), dict[str, Entry]()
+        unseeded = (
+            set(self._metadata(entry).get("counters_since_delta_snapshot", ())) if entry else set()
+        )
+        while entry and entry.header.checkpoint_id not in kept:
+            kept[entry.header.checkpoint_id] = entry
+            if unseeded:
+                (checkpoint,) = ledger.bodies(entry.records[:1])
+                unseeded -= self.serde.loads_typed(checkpoint)["channel_values"].keys()
+            parent_id = entry.header.parent_id
+            entry = next(ledger.entries(only=parent_id), None) if unseeded and parent_id else None
+        if sum(len(entry.records) for entry in kept.values()) == ledger.count:
+            return None
+        return [kept[checkpoint_id] for checkpoint_id in sorted(kept, reverse=True)]
+
+    # The same, from a loop
+
+    aget_tuple = _in_thread(get_tuple, writes=False)
+    aget_transcript = _in_thread(get_transcript, writes=False)
+    aget_delta_channel_history = _in_thread(
+        BaseCheckpointSaver.get_delta_channel_history, writes=False
+    )
+    aput = _in_thread(put, writes=True)
+    aput_writes = _in_thread(put_writes, writes=True)
+    adelete_thread = _in_thread(delete_thread, writes=True)
+    acopy_thread = _in_thread(copy_thread, writes=True)
+    adelete_for_runs = _in_thread(delete_for_runs, writes=True)
+    aprune = _in_thread(prune, writes=True)
+
+    def alist(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[CheckpointTuple]:
+        listing = partial(self.list, config, filter=filter, before=before, limit=limit)
+        return self._worker.iterate(listing, batch=1)
+
+
+def _strings(ids: Sequence[Any]) -> set[str]:
+    if isinstance(ids, str):
+        raise hropedb.InvalidInputError(f"expected a list of ids, not the string {ids!r}")
+    return set(map(str, ids))
