@@ -5,12 +5,16 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import is_dataclass
+from datetime import datetime, timedelta
+from shutil import get_terminal_size
 from typing import Annotated
 
 import typer
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 
+_GUTTER = "   "
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _NUMBER = re.compile(r"[-+]?[\d,.]+ ?(%|x|[kMGT]?B|m?s)?|-?")
 
@@ -20,25 +24,36 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
 
+def _jsonable(value: object) -> object:
+    if isinstance(value, datetime):
+        return value.isoformat()
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    return vars(value) if is_dataclass(value) else str(value)
+
+
 def print_json(value: object) -> None:
-    print(json.dumps(value, default=str))
+    """Times are ISO 8601, and durations are seconds."""
+    print(json.dumps(value, default=_jsonable))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Integers get thousands separators, and columns of numbers are aligned right."""
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
+    """Integers get thousands separators, and columns of numbers are aligned right.
+
+    No cell is cut or folded, so that a name or an id can always be copied.
+    """
+    from rich.cells import cell_len
 
     cells = [[f"{c:,}" if type(c) is int else printable(str(c)) for c in row] for row in rows]
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for column, title in enumerate(header):
-        numeric = all(_NUMBER.fullmatch(row[column]) for row in cells)
-        table.add_column(Text(title), justify="right" if numeric else "left", overflow="fold")
-    for row in cells:
-        table.add_row(*map(Text, row))
-    Console(width=None if sys.stdout.isatty() else 10_000).print(table)
+    columns, total_width = [], -len(_GUTTER)
+    for title, *column in zip(map(printable, header), *cells, strict=True):
+        width = max(map(cell_len, [title, *column]))
+        pad = str.rjust if any(column) and all(map(_NUMBER.fullmatch, column)) else str.ljust
+        columns.append([pad(c, width + len(c) - cell_len(c)) for c in [title, *column]])
+        total_width += len(_GUTTER) + width
+    titles, *lines = (_GUTTER.join(line).rstrip() for line in zip(*columns, strict=True))
+    rule = "─" if (sys.stdout.encoding or "").lower().startswith("utf") else "-"
+    print(titles, rule * min(total_width, get_terminal_size((120, 0)).columns), *lines, sep="\n")
 
 
 def warn(message: str) -> None:

@@ -1,0 +1,105 @@
+"""`merge`, and the round trip of a conflict through a file."""
+
+import shlex
+import sys
+from collections.abc import Iterator
+from io import BytesIO
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from hropedb import Conflict, InvalidInputError, MergeConflictError, Snapshot
+from hropedb.cli import options
+from hropedb.cli.connection import open_store
+from hropedb.cli.output import JsonFlag, print_json
+from hropedb.cli.snapshots import as_bytes, as_json, print_head, short
+
+commands = typer.Typer()
+
+
+@commands.command()
+def merge(
+    context: typer.Context,
+    doc: options.Doc,
+    source: Annotated[str, typer.Argument(metavar="REF", help="What to merge into --branch.")],
+    branch: options.Branch = "main",
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="On a conflict, write it all here, with markers."
+        ),
+    ] = None,
+    resolved: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Commit this as the result of the merge.")
+    ] = None,
+    message: options.Message = None,
+    author: options.Author = None,
+    meta: options.Meta = None,
+    expect: options.Expect = None,
+    idempotency_key: options.Key = None,
+    json: JsonFlag = False,
+) -> None:
+    """Merge another version into a branch, by line. A conflict changes nothing."""
+    from hropedb.cli.content import open_content
+
+    write_options = options.write_options(context)
+    with open_store(context) as db:
+        target, theirs = db.branch(doc, branch), options.revision(db, doc, source)
+        if resolved is not None:
+            with open_content(resolved, (ours := target.head).kind) as (content, kind):
+                if kind != "tokens":
+                    _refuse_markers(content, resolved, ours)
+                print_head(target.merge(theirs, resolved=content, **write_options), branch, json)
+            return
+        try:
+            print_head(target.merge(theirs, **write_options), branch, json)
+        except MergeConflictError as error:
+            _show(error, output, json)
+            words = ["merge", doc, short(error.theirs), "--branch", branch, "--expect"]
+            words += [short(error.ours), "--resolved", str(output or "FILE")]
+            first = f"Edit {output}" if output else "Write it out with -o FILE, edit that"
+            raise MergeConflictError(f"{error}. {first}, then: {shlex.join(words)}") from None
+
+
+def _opening_marker(ours: str) -> bytes:
+    return f"<<<<<<< ours {short(ours)}".encode()
+
+
+def _refuse_markers(file: Any, name: str, ours: Snapshot) -> None:
+    start, marker = file.tell(), _opening_marker(ours.id)
+    for number, line in enumerate(iter(file.readline, b""), 1):
+        if marker in line:
+            raise InvalidInputError(f"{name}:{number}: this conflict is not resolved yet")
+    file.seek(start)
+
+
+def _with_markers(conflict: Conflict, error: MergeConflictError) -> Iterator[bytes]:
+    markers = _opening_marker(error.ours), b"||||||| base", b"======="
+    for marker, side in zip(markers, (conflict.ours, conflict.base, conflict.theirs), strict=True):
+        yield marker + b"\n"
+        yield from (line.removesuffix(b"\n") + b"\n" for line in BytesIO(as_bytes(side)))
+    yield f">>>>>>> theirs {short(error.theirs)}\n".encode()
+
+
+def _show(error: MergeConflictError, output: Path | None, json: bool) -> None:
+    from hropedb.cli.unified import for_terminal
+
+    if output:
+        with output.open("wb") as file:
+            for region in error.regions:
+                file.writelines(
+                    _with_markers(region, error)
+                    if isinstance(region, Conflict)
+                    else [as_bytes(region)]
+                )
+    if json:
+        conflicts = [
+            dict(zip(Conflict._fields, (line, *map(as_json, sides)), strict=True))
+            for line, *sides in error.conflicts
+        ]
+        print_json({"ours": error.ours, "theirs": error.theirs, "conflicts": conflicts})
+        return
+    for conflict in error.conflicts:
+        lines = [b"@@ line %d @@\n" % (conflict.line + 1), *_with_markers(conflict, error)]
+        sys.stdout.buffer.writelines(map(for_terminal, lines) if sys.stdout.isatty() else lines)
