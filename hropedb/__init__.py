@@ -14,6 +14,7 @@ from hropedb.errors import (
     LimitError,
     MergeConflictError,
     NotFoundError,
+    SyncConflictError,
     UnavailableError,
 )
 from hropedb.rope.content import Edit
@@ -21,11 +22,13 @@ from hropedb.rope.value import Rope
 from hropedb.sdk.branch import Branch
 from hropedb.sdk.chat import Chat
 from hropedb.sdk.database import Database, connect
+from hropedb.sdk.folders import FolderReport
 from hropedb.sdk.prefixes import Prefix, PrefixTree
 from hropedb.sdk.snapshot import Move, Snapshot
 from hropedb.sdk.transaction import Transaction
 from hropedb.versioning.operations import Span
 from hropedb.versioning.service import GcReport, Match, Problem, Retention, Stats, VerifyReport
+from hropedb.versioning.sync.report import SyncReport
 
 if TYPE_CHECKING:
     from hropedb import export as export
@@ -41,6 +44,7 @@ __all__ = [
     "CorruptionError",
     "Database",
     "Edit",
+    "FolderReport",
     "GcReport",
     "HropeError",
     "InvalidInputError",
@@ -59,6 +63,8 @@ __all__ = [
     "Snapshot",
     "Span",
     "Stats",
+    "SyncConflictError",
+    "SyncReport",
     "Transaction",
     "UnavailableError",
     "VerifyReport",

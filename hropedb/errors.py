@@ -4,7 +4,8 @@ HropeError
 ├── NotFoundError          not_found
 ├── AlreadyExistsError     already_exists
 ├── ConflictError          conflict
-│   └── MergeConflictError merge_conflict
+│   ├── MergeConflictError merge_conflict
+│   └── SyncConflictError  sync_conflict
 ├── InvalidInputError      invalid_input
 ├── LimitError             limit_exceeded
 ├── CorruptionError        corruption
@@ -13,7 +14,10 @@ HropeError
 """
 
 from collections.abc import Sequence
-from typing import ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+if TYPE_CHECKING:
+    from hropedb.versioning.sync.report import SyncReport
 
 
 class HropeError(Exception):
@@ -76,6 +80,13 @@ class MergeConflictError(ConflictError):
     @property
     def conflicts(self) -> list[Conflict]:
         return [region for region in self.regions if isinstance(region, Conflict)]
+
+
+class SyncConflictError(ConflictError):
+    """A push or pull left some branches or tags as they were. It did all the rest: see `report`."""
+
+    code = "sync_conflict"
+    report: "SyncReport"
 
 
 class InvalidInputError(HropeError, ValueError):

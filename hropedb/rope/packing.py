@@ -44,6 +44,19 @@ def probe(count: int, fill: Callable[[Any], object]) -> list[bool]:
             lib.hrope_release(node)
 
 
+_uninitialised = ffi.new_allocator(should_clear_after_alloc=False)
+
+
+def pack_few(tree: Tree, most: int, cache: Any) -> tuple[bytes, bytes] | None:
+    """The pack and the fingerprints of a tree's new nodes, which it also caches, if they are few."""
+    out = _uninitialised("uint8_t[]", most << 13)
+    size = counted(lib.hrope_pack_few(tree.node, most, cache, out))
+    if not size:
+        return None
+    written, body_start = ffi.buffer(out, size), 1 + out[0] * FINGERPRINT_SIZE
+    return written[body_start:], written[1:body_start]
+
+
 class Batch:
     """A list of distinct nodes, children before parents."""
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime, timedelta
 from typing import Any, Self
 
@@ -11,12 +12,14 @@ from hropedb.rope.value import Rope, unwrap
 from hropedb.sdk.branch import Branch, Revision, commit, ref_in
 from hropedb.sdk.chat import Chat
 from hropedb.sdk.documents import DocumentWrites
-from hropedb.sdk.inputs import paged, to_microseconds
+from hropedb.sdk.folders import FolderReport
+from hropedb.sdk.inputs import Progress, paged, to_microseconds
 from hropedb.sdk.prefixes import PrefixTree, build_prefix_tree
 from hropedb.sdk.snapshot import Move, Place, Snapshot, public_move
+from hropedb.sdk.sync import synchronise
 from hropedb.sdk.transaction import Transaction
 from hropedb.versioning import operations as ops
-from hropedb.versioning.checks import check_count, meta_text
+from hropedb.versioning.checks import check_count, make_note, meta_text
 from hropedb.versioning.service import (
     At,
     GcReport,
@@ -27,6 +30,7 @@ from hropedb.versioning.service import (
     Stats,
     VerifyReport,
 )
+from hropedb.versioning.sync.report import SyncReport
 
 
 def connect(
@@ -49,6 +53,16 @@ def connect(
     from hropedb.versioning.store import open_store
 
     return Database(open_store(where, create))
+
+
+def _reach(
+    other: "Database | str | os.PathLike[str]", create: bool
+) -> AbstractContextManager["Database"]:
+    if isinstance(other, Database):
+        return nullcontext(other)
+    if not isinstance(other, str | os.PathLike):
+        raise InvalidInputError(f"expected a database or its location, not {type(other).__name__}")
+    return connect(other, create=create)
 
 
 def _place(content: Any) -> At:
@@ -182,6 +196,63 @@ class Database(DocumentWrites[Snapshot, Branch]):
             if position == after:
                 return
             after = position
+
+    def push(
+        self,
+        other: "Database | str | os.PathLike[str]",
+        *,
+        prefix: str = "",
+        docs: Iterable[str] | None = None,
+        progress: Progress | None = None,
+    ) -> SyncReport:
+        """Gives `other` the branches, tags and history that it lacks, of a prefix or of `docs`.
+
+        It deletes and overwrites nothing: a diverged branch is a `SyncConflictError`.
+        """
+        with _reach(other, create=True) as target:
+            return synchronise(self._service, target._service, prefix, docs, progress)
+
+    def pull(
+        self,
+        other: "Database | str | os.PathLike[str]",
+        *,
+        prefix: str = "",
+        docs: Iterable[str] | None = None,
+        progress: Progress | None = None,
+    ) -> SyncReport:
+        """`push`, from `other` to here."""
+        with _reach(other, create=False) as source:
+            return synchronise(source._service, self._service, prefix, docs, progress)
+
+    def import_folder(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        prefix: str = "",
+        author: str | None = None,
+        message: str | None = None,
+        progress: Progress | None = None,
+    ) -> FolderReport:
+        """Puts each new or changed file under `folder` into the document `prefix`/path."""
+        from hropedb.sdk.folders.importing import import_folder
+
+        return import_folder(self._service, folder, prefix, make_note(author, message), progress)
+
+    def extract(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        prefix: str = "",
+        at: str = "main",
+        as_of: datetime | None = None,
+        overwrite: bool = False,
+        progress: Progress | None = None,
+    ) -> FolderReport:
+        """Writes a branch or tag of each document `prefix`/path to `folder`/path."""
+        from hropedb.sdk.folders.extracting import extract
+
+        time_us = to_microseconds(as_of, "as_of")
+        return extract(self._service, folder, prefix, at, time_us, overwrite, progress)
 
     def retention(self) -> dict[str, Retention]:
         return self._service.retention()

@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 Piece: TypeAlias = Value | Rope | Span
 Data: TypeAlias = Piece | Readable
+Progress: TypeAlias = Callable[[int, int], object]
+"""Is told the bytes done, and the bytes in all. The second may grow."""
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _FIRST_PAGE, _LARGEST_PAGE = 32, 1000

@@ -28,6 +28,7 @@ from hropedb.versioning.service import (
     VerifyReport,
 )
 from hropedb.versioning.store import Store
+from hropedb.versioning.sync.protocol import Peer
 from hropedb.versioning.view import View
 
 T = TypeVar("T")
@@ -198,6 +199,12 @@ class Scoped:
             found += [record for record in items if self._token.covers(record.doc)]
             if cursor is None or len(found) == limit:
                 return Page(found, cursor)
+
+    def require(self, right: Right, doc: str) -> None:
+        self._token.require(right, doc)
+
+    def sync_peer(self) -> Peer:
+        return self._store.sync_peer(guard=self)
 
     def retention(self) -> dict[str, Retention]:
         """The rules that bear on the token's documents."""

@@ -39,6 +39,11 @@ def all_pins(reader: Reader) -> list[Held]:
     return [Held(key, *unpack(value, "a pin")) for page in pages for key, value in page]
 
 
+def holds(reader: Reader, doc: str) -> bool:
+    """Whether a pin keeps every snapshot of that document."""
+    return any(doc in pin.docs and pin.expires_us > now_us() for pin in all_pins(reader))
+
+
 class Pin:
     def __init__(self, backend: Backend, key: bytes | None = None) -> None:
         """With the `key` of another `Pin`, this is the same pin."""
@@ -59,18 +64,28 @@ class Pin:
         if self.is_held and reader.value(Space.PINS, self.key) is None:
             raise UnavailableError("the transfer stalled for so long that gc gave up on it")
 
-    def hold(self, writer: Writer, roots: Sequence[bytes], docs: Sequence[str] = ()) -> None:
+    def roots(self, reader: Reader) -> list[bytes]:
+        value = reader.value(Space.PINS, self.key)
+        return [] if value is None else Held(self.key, *unpack(value, "a pin")).roots
+
+    def hold(
+        self, writer: Writer, roots: Sequence[bytes], docs: Sequence[str] = (), is_new: bool = False
+    ) -> None:
         """Keeps the trees of `roots`, and every snapshot of `docs`. Call `held` once committed."""
-        self.check(writer)
+        if not is_new:
+            self.check(writer)
         writer.set_value(Space.PINS, self.key, pack((now_us() + LEASE_US, roots, docs)))
         announce(writer, roots)
 
     def held(self) -> None:
         self._renewed_us = now_us()
 
+    def drop(self, writer: Writer) -> None:
+        writer.set_value(Space.PINS, self.key, None)
+
     def release(self) -> None:
         """Does nothing in a child of fork(), whose parent may still need the pin."""
         if self.is_held and self._process == os.getpid():
             self._renewed_us = 0
             with suppress(UnavailableError):  # then the lease ends it
-                self._backend.write(lambda writer: writer.set_value(Space.PINS, self.key, None))
+                self._backend.write(self.drop)

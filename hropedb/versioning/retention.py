@@ -196,9 +196,7 @@ class _Pruner:
         doc = survivors.doc
 
         def drop(writer: Writer) -> int:
-            if any(
-                doc.name in pin.docs and pin.expires_us > now_us() for pin in pins.all_pins(writer)
-            ):
+            if pins.holds(writer, doc.name):
                 return 0
             survivors.mark(writer)
             if dead := [key for key in keys if key not in survivors]:
@@ -223,7 +221,8 @@ class _Pruner:
                 writer.drop_ref(doc, ref.name)
 
         def forget_document(writer: Writer) -> None:
-            if writer.document(doc.name) == doc and not writer.refs(doc, "", 1):
+            is_bare = writer.document(doc.name) == doc and not writer.refs(doc, "", 1)
+            if is_bare and not pins.holds(writer, doc.name):  # else a sync is filling it
                 writer.drop_document(doc)
                 writer.log_prune(doc, now_us())
 

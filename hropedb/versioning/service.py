@@ -7,12 +7,15 @@ document, so that access can be decided from the arguments alone.
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Generic, NamedTuple, Protocol, TypeVar
 
 from hropedb.rope.content import Edit, Flat, Kind
 from hropedb.rope.tree import Tree
 from hropedb.storage.records import Move, Record, Ref
 from hropedb.versioning.operations import Operation
+
+if TYPE_CHECKING:
+    from hropedb.versioning.sync.protocol import Peer
 
 T = TypeVar("T")
 
@@ -173,6 +176,9 @@ class Service(Protocol):
 
     def search(self, query: Query, cursor: str | None, limit: int) -> Page[Record]:
         """Newest first."""
+
+    def sync_peer(self) -> "Peer":
+        """The calls behind push and pull."""
 
     def retention(self) -> dict[str, Retention]: ...
 

@@ -9,7 +9,7 @@ from hropedb.storage import paging
 from hropedb.storage.backend import Reader
 from hropedb.storage.nodes import Nodes
 from hropedb.storage.records import Document, Record, Ref
-from hropedb.versioning.checks import check_name, looks_like_id
+from hropedb.versioning.checks import check_name, is_id
 from hropedb.versioning.service import At
 
 
@@ -61,7 +61,7 @@ class View:
         return self.find(self.document(at.doc), at.ref, at.as_of_us)
 
     def find(self, doc: Document, ref: str, as_of_us: int | None = None) -> Record:
-        if ref != "main" and looks_like_id(check_name(ref, "the ref")):
+        if ref != "main" and is_id(ref):
             record = self._by_id(doc, ref.lower())
             return record if as_of_us is None else self._first_parent_at(doc, record, as_of_us, ref)
         if as_of_us is None:
@@ -130,6 +130,10 @@ class Walk:
 
     def __bool__(self) -> bool:
         return bool(self._heap)
+
+    def __contains__(self, snapshot: str) -> bool:
+        """Whether it is in the frontier."""
+        return snapshot in self._queued
 
     def pop(self) -> Record:
         """The next snapshot. Its parents follow only if the caller adds them."""

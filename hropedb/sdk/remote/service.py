@@ -15,13 +15,14 @@ from hropedb.rope.content import Edit, Flat
 from hropedb.rope.tree import Tree
 from hropedb.sdk.remote import wire
 from hropedb.sdk.remote.attachments import Attachments
+from hropedb.sdk.remote.delta import rewrite
 from hropedb.sdk.remote.transport import Transport, doc_path
 from hropedb.sdk.remote.wire import Json
 from hropedb.sdk.remote.wire_operations import encode_operation
 from hropedb.storage.records import Move, Record, Ref
 from hropedb.versioning.checks import check_count, check_label, check_name, check_ref_name
 from hropedb.versioning.commit import check_operations
-from hropedb.versioning.operations import Operation
+from hropedb.versioning.operations import Operation, Write
 from hropedb.versioning.retention import check_rule
 from hropedb.versioning.service import (
     At,
@@ -37,6 +38,7 @@ from hropedb.versioning.service import (
     Stream,
     VerifyReport,
 )
+from hropedb.versioning.sync.protocol import Peer
 
 T = TypeVar("T")
 
@@ -57,9 +59,14 @@ class RemoteService:
     ) -> list[Record | None]:
         """Always with a key, so that a try whose answer was lost does not land twice."""
         check_operations(operations)
+        key = key or os.urandom(16).hex()
+        if len(operations) == 1 and isinstance(write := operations[0], Write):
+            record = rewrite(self.sync_peer, write, key)
+            if record:
+                return [record]
         attachments = Attachments()
         batch = {"operations": [encode_operation(op, attachments.attach) for op in operations]}
-        headers = {"idempotency-key": quote(key) if key else os.urandom(16).hex()}
+        headers = {"idempotency-key": quote(key)}
         if attachments.contents:
             head, headers["content-type"] = wire.dumps(batch), wire.PIECES
             answer = self._call(
@@ -177,6 +184,15 @@ class RemoteService:
             "meta": query.meta,
         }
         return self._page(wire.decode_record, "/v1/snapshots", asked, cursor, limit)
+
+    def sync_peer(self) -> Peer:
+        from hropedb.versioning.sync.wire import MEDIA_TYPE, distant_peer
+
+        def exchange(call: str, request: bytes) -> bytes:
+            asked = "POST", "/v1/sync", {"call": call}, request, {"content-type": MEDIA_TYPE}
+            return self.transport.retrying(lambda: self.transport.read(self.transport.open(*asked)))
+
+        return distant_peer(exchange)
 
     def retention(self) -> dict[str, Retention]:
         return dict(map(wire.decode_rule, self._call("GET", "/v1/retention")["rules"]))

@@ -1,0 +1,140 @@
+"""From documents to files. Each folder is opened from its parent's descriptor, and never through a
+link, so nothing is written outside the target even if that changes meanwhile."""
+
+import errno
+import os
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+from hropedb.errors import CorruptionError, InvalidInputError, LimitError, NotFoundError
+from hropedb.sdk.folders import FolderReport, folder_prefix
+from hropedb.sdk.folders.files import cause, has_content, is_store, open_file, opened_folder, status
+from hropedb.sdk.inputs import Progress, paged
+from hropedb.storage.records import Record
+from hropedb.versioning.checks import check_name
+from hropedb.versioning.service import At, Service
+
+_FAULTS_OF_ONE_FILE = (OSError, InvalidInputError, LimitError, NotFoundError, CorruptionError)
+_FAULTS_OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)
+_DESCRIPTORS = Path("/proc/self/fd")
+
+
+def extract(
+    service: Service,
+    folder: str | os.PathLike[str],
+    prefix: str,
+    ref: str,
+    as_of_us: int | None,
+    overwrite: bool,
+    progress: Progress | None,
+) -> FolderReport:
+    prefix, path = folder_prefix(prefix), Path(folder).expanduser()
+    heads = partial(paged, partial(service.heads, prefix, ref, as_of_us))
+    if next(heads(), None) is None:
+        when = "" if as_of_us is None else " at that time"
+        raise NotFoundError(f"no document{prefix and f' under {prefix!r}'} has {ref!r}{when}")
+    total, done = sum(record.size_bytes for record in heads()) if progress else 0, 0
+
+    def tell(size_bytes: int) -> None:
+        if progress:
+            progress(done + size_bytes, max(done + size_bytes, total))
+
+    if path.exists() and not path.is_dir():
+        raise InvalidInputError(f"{path} is not a folder")
+    path.mkdir(parents=True, exist_ok=True)
+    report = FolderReport()
+    with opened_folder(path) as root:
+        if is_store(root):
+            raise InvalidInputError(f"{path} is a store")
+        for record in heads():
+            relative = record.doc.removeprefix(prefix)
+            try:
+                with _folder_of(check_name(relative), root) as (parent, name):
+                    is_written = _extract(service, record, parent, name, overwrite, tell)
+            except _FAULTS_OF_ONE_FILE as error:
+                if getattr(error, "errno", None) in _FAULTS_OF_THE_DISK:
+                    raise
+                report.failed[relative] = cause(error)
+            else:
+                report.written += is_written
+                report.written_bytes += record.size_bytes * is_written
+                report.unchanged += not is_written
+            tell(record.size_bytes)
+            done += record.size_bytes
+    return report
+
+
+@contextmanager
+def _folder_of(path: str, root: int) -> Iterator[tuple[int, str]]:
+    *parents, name = path.split("/")
+    with ExitStack() as stack:
+        folder = root
+        for parent in parents:
+            with suppress(FileExistsError):
+                os.mkdir(parent, dir_fd=folder)
+            if (found := status(parent, folder)) and not stat.S_ISDIR(found.st_mode):
+                sort = "a symbolic link" if stat.S_ISLNK(found.st_mode) else "not a folder"
+                raise InvalidInputError(f"{parent!r} is {sort}")
+            folder = stack.enter_context(opened_folder(parent, folder))
+            if is_store(folder):
+                raise InvalidInputError(f"{parent!r} is a store")
+        yield folder, name
+
+
+def _extract(
+    service: Service,
+    record: Record,
+    folder: int,
+    name: str,
+    overwrite: bool,
+    tell: Callable[[int], None],
+) -> bool:
+    """Returns whether there was anything to write."""
+    old = status(name, folder)
+    if old and stat.S_ISDIR(old.st_mode):
+        raise InvalidInputError("a folder has that name")
+    if is_file := bool(old and stat.S_ISREG(old.st_mode)):
+        with open_file(name, folder) as file:
+            if has_content(file, record.kind, bytes.fromhex(record.fingerprint), record.size_bytes):
+                return False
+    if old and not overwrite:
+        raise InvalidInputError("something else is there, and overwrite is not set")
+    stream = service.stream(At(record.doc, record.id), 0, None, None)
+    with closing(stream.chunks), _appearing(name, folder) as file:
+        if old and is_file:
+            os.fchmod(file.fileno(), old.st_mode & 0o777)
+        for chunk in stream.chunks:
+            file.write(chunk)
+            tell(file.tell())
+        if file.tell() != record.size_bytes:
+            raise CorruptionError("its content arrived cut short")
+        if old:  # a power cut must not lose both versions
+            file.flush()
+            os.fsync(file.fileno())
+    return True
+
+
+@contextmanager
+def _appearing(name: str, folder: int) -> Iterator[IO[bytes]]:
+    """A file that takes `name` only once it is whole. On Linux it has no name until then."""
+    temporary, nameless = f".hropedb-{os.urandom(8).hex()}", None
+    if _DESCRIPTORS.is_dir():
+        with suppress(AttributeError, OSError):
+            nameless = os.open(".", os.O_TMPFILE | os.O_WRONLY, 0o666, dir_fd=folder)
+    flags = os.O_CREAT | os.O_EXCL | os.O_WRONLY
+    descriptor = os.open(temporary, flags, 0o666, dir_fd=folder) if nameless is None else nameless
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            yield file
+            file.flush()
+            if nameless is not None:
+                os.link(_DESCRIPTORS / str(nameless), temporary, dst_dir_fd=folder)
+        os.replace(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
+    except BaseException:
+        with suppress(FileNotFoundError):
+            os.unlink(temporary, dir_fd=folder)
+        raise
