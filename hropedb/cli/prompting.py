@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,7 +10,7 @@ import typer
 
 from hropedb.cli.connection import open_store
 from hropedb.cli.output import printable, warn
-from hropedb.errors import InvalidInputError
+from hropedb.errors import InvalidInputError, NotFoundError
 
 if TYPE_CHECKING:
     from hropedb.export import BranchPrompts, Engine, Prompts, Tokenizer
@@ -93,10 +93,14 @@ def read_prompts(
     given = context.params
     template = Template(given["template"], given["chunk_template"], given["ranking"])
     requests, chunks = load(given["requests"], given["chunks"], given["k"], given["limit"])
-    with ExitStack() as stack:
+    try:
+        source = open_store(context) if chunks is None else nullcontext(chunks)
+    except NotFoundError as error:
+        raise NotFoundError(f"{error}; to read chunks from a file, give --chunks") from error
+    with source as texts:
         return prompts(
             requests,
-            stack.enter_context(open_store(context)) if chunks is None else chunks,
+            texts,
             tokenizer=tokenizer,
             system=_system(given["system"], given["system_file"]),
             template=template,
@@ -112,7 +116,7 @@ def _system(text: str | None, file: str | None) -> str | None:
         raise InvalidInputError("give --system or --system-file, not both")
     from hropedb.workload.source import Source
 
-    return "".join(Source(file)).replace("\r\n", "\n").removesuffix("\n")
+    return "\n".join(line.rstrip("\r\n") for line in Source(file)).rstrip()
 
 
 def read_branches(context: typer.Context, tokenizer: "Tokenizer | None") -> "BranchPrompts":

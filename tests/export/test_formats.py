@@ -181,7 +181,7 @@ def test_a_format_that_cannot_be_written_says_why(tmp_path, format, cause):
 
 
 def test_the_command_writes_what_the_library_does(smol, tmp_path):
-    (tmp_path / "system.txt").write_bytes("\ufeffBe\r\nbrief.\r\n".encode())
+    (tmp_path / "system.txt").write_bytes("\ufeffBe\r\nbrief.\r\n \r\n".encode())
     summary = report(
         *("export", *mtrag_arguments(20, k=4), "--format", "tokens", "-o", tmp_path / "out.jsonl"),
         *("--tokenizer", model_folder(), "--system-file", tmp_path / "system.txt", "--ranking"),

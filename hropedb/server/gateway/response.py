@@ -10,6 +10,7 @@ from starlette.types import Receive, Scope, Send
 
 from hropedb.errors import HropeError, UnavailableError
 from hropedb.server.gateway.relay import Answer
+from hropedb.server.routes.checkout import disconnection
 
 
 class RelayedResponse(Response):
@@ -21,7 +22,7 @@ class RelayedResponse(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         relaying = asyncio.create_task(self._relay(send))
-        leaving = asyncio.create_task(_disconnect(receive))
+        leaving = asyncio.create_task(disconnection(receive))
         try:
             await asyncio.wait([relaying, leaving], return_when=asyncio.FIRST_COMPLETED)
         finally:
@@ -52,8 +53,3 @@ class RelayedResponse(Response):
 def _for_openai(error: HropeError) -> dict[str, object]:
     """OpenAI's clients show no cause but this member's."""
     return {"error": {"message": str(error), "type": error.code, "code": error.code}}
-
-
-async def _disconnect(receive: Receive) -> None:
-    while (await receive())["type"] != "http.disconnect":
-        pass
