@@ -60,7 +60,7 @@ def check_range(start: Any, stop: Any, unit: Any) -> tuple[int, int | None]:
 
 
 def flatten(value: Any) -> Flat:
-    if isinstance(value, str | bytes):
+    if isinstance(value, (str, bytes)):
         return value
     if isinstance(value, bytearray | memoryview):
         return bytes(value)

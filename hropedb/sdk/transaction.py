@@ -9,7 +9,7 @@ from hropedb.sdk.documents import DocumentWrites
 from hropedb.sdk.inputs import check_key
 from hropedb.sdk.snapshot import Snapshot
 from hropedb.versioning import operations as ops
-from hropedb.versioning.checks import check_name, check_ref_name, looks_like_id
+from hropedb.versioning.checks import check_name, check_ref_name, is_id
 from hropedb.versioning.service import At, Service
 
 _MAKE_SNAPSHOTS = (ops.Write, ops.Append, ops.Patch, ops.Replace, ops.Merge)
@@ -53,7 +53,7 @@ class Transaction(DocumentWrites[None, TransactionBranch]):
 
     def checkout(self, doc: str, at: str = "main") -> Snapshot:
         """If `at` is a branch or tag, the commit fails should it have moved."""
-        ref = at if looks_like_id(check_name(at, "the ref")) else self._head(doc, at)
+        ref = at if is_id(at) else self._head(doc, at)
         return Snapshot(self._service, self._service.resolve(At(doc, ref)))
 
     def _head(self, doc: str, name: str) -> str:

@@ -20,7 +20,6 @@ _HEADER_SIZE = 5
 class Effort(Enum):
     """The zstd level."""
 
-    NONE = 0
     QUICK = 1
     STEADY = 4
     TIGHT = 16
@@ -64,12 +63,20 @@ def seal(body: bytes, effort: Effort, settled: bool = False) -> bytes:
     flags, payload = _SETTLED * settled, body
     # A cheaper pass goes first, so that no time is spent on what will not compress.
     for attempt in (Effort.STEADY, effort) if effort is Effort.TIGHT else (effort,):
-        frame = body if attempt is Effort.NONE else _codecs.compress(body, attempt)
+        frame = _codecs.compress(body, attempt)
         if len(frame) > 0.97 * len(body):
             break
         if len(frame) < len(payload):
             flags, payload = flags | _ZSTD, frame
-    head = bytes([flags])
+    return _framed(flags, payload)
+
+
+def raw(body: bytes) -> bytes:
+    return _framed(0, body)
+
+
+def _framed(flags: int, payload: bytes) -> bytes:
+    head = flags.to_bytes()
     return head + zlib.crc32(payload, zlib.crc32(head)).to_bytes(4, "little") + payload
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from hropedb import forking
 from hropedb.errors import CorruptionError
 from hropedb.rope.calls import FINGERPRINT_SIZE
-from hropedb.rope.packing import Batch, PackBody, new_cache, probe
+from hropedb.rope.packing import Batch, PackBody, new_cache, pack_few, probe
 from hropedb.rope.tree import Source, Tree
 from hropedb.storage import blobs
 from hropedb.storage.backend import Location, NewPack, Reader, Search, Writer
@@ -141,21 +141,23 @@ class Nodes:
 
     def add_tree(self, writer: Writer, tree: Tree) -> list[int]:
         """Stores the nodes that were made for `tree`. Returns the numbers of the new packs."""
+        if few := pack_few(tree, _UNCHECKED_NODES, self._cache):
+            return self._add(writer, [_loose_pack(*few)]) if few[1] else []
         batch = Batch()
         batch.add_tree(tree)
-        if len(batch) > _UNCHECKED_NODES:
-            batch, _ = self._without_stored(writer, batch, Search.ALL)
+        batch, _ = self._without_stored(writer, batch, Search.ALL)
         return self._add(writer, list(self._packs_of(batch)))
 
     def _add(self, writer: Writer, packs: list[NewPack]) -> list[int]:
-        self.written += sum([len(pack.fingerprints) for pack in packs]) // FINGERPRINT_SIZE
+        for pack in packs:
+            self.written += len(pack.fingerprints) // FINGERPRINT_SIZE
         return writer.add_packs(packs)
 
     def _packs_of(self, batch: Batch, each: Mapper = map) -> Iterable[NewPack]:
         bodies = list(batch.bodies(PACK_BYTES))
         if len(bodies) == 1 and len(bodies[0][0]) <= LOOSE_BYTES:
             batch.copy_to(self._cache)  # the next edit will most likely be near this one
-            return [NewPack(blobs.seal(bodies[0][0], Effort.NONE), bodies[0][1], loose=True)]
+            return [_loose_pack(*bodies[0])]
         return each(_quick_pack, bodies)
 
     def pack_loose(self, writer: Writer) -> int | None:
@@ -176,6 +178,10 @@ class Nodes:
         fresh, _ = self._without_stored(writer, batch, Search.PACKED)
         writer.add_packs(repack(fresh, Effort.STEADY))
         return last
+
+
+def _loose_pack(body: bytes, fingerprints: bytes) -> NewPack:
+    return NewPack(blobs.raw(body), fingerprints, True)
 
 
 def _quick_pack(cut: tuple[bytes, bytes]) -> NewPack:

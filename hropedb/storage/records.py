@@ -1,7 +1,9 @@
 """What a store records about documents, apart from their content."""
 
+import threading
 import time
 import zlib
+from functools import lru_cache
 from hashlib import sha256
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -20,8 +22,16 @@ def now_us() -> int:
     return time.time_ns() // 1000
 
 
+class _Packer(threading.local):
+    def __init__(self) -> None:
+        self.pack = msgpack.Packer(buf_size=4096).pack
+
+
+_packer = _Packer()
+
+
 def pack(value: object) -> bytes:
-    packed: bytes = msgpack.Packer(buf_size=512).pack(value)
+    packed: bytes = _packer.pack(value)
     return packed
 
 
@@ -110,13 +120,14 @@ class Record(NamedTuple):
                 bytes.fromhex(self.fingerprint),
                 self.length,
                 self.size_bytes,
-                [bytes.fromhex(parent) for parent in self.parents],
+                list(map(bytes.fromhex, self.parents)),
                 self.time_us,
                 *self.note,
             )
         )
 
     @staticmethod
+    @lru_cache(maxsize=128)
     def from_body(doc: str, body: bytes, id_prefix: str) -> "Record":
         """Decodes a stored record, whose id must begin as its key says."""
         snapshot = snapshot_id(doc, body)

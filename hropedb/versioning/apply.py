@@ -150,7 +150,7 @@ class Applier:
 
     def patch(self, op: ops.Patch) -> Record:
         edits = op.edits
-        if ops.Span in set(map(type, edits.inserts)):
+        if ops.Span in map(type, edits.inserts):
             edits = edits._replace(inserts=list(map(self._operand, edits.inserts)))
         return self._change(op, lambda tree: tree.edit(edits, op.unit))
 

@@ -45,6 +45,13 @@ def check_name(name: Any, what: str = "the document name") -> str:
     return checked
 
 
+def is_id(ref: Any) -> bool:
+    """Whether `ref` is an id or the start of one. If it is not, it must be a name."""
+    if isinstance(ref, str) and len(ref) <= 64 and _ID.fullmatch(ref):
+        return True
+    return looks_like_id(check_name(ref, "the ref"))
+
+
 def check_ref_name(name: Any) -> str:
     if name != "main" and looks_like_id(check_name(name, "the branch or tag name")):
         raise InvalidInputError(f"the branch or tag name {name!r} looks like a snapshot id")

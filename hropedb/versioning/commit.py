@@ -35,7 +35,7 @@ def check_operation(op: ops.Operation) -> None:
         op.expect = check_id(op.expect, "expect")
     if isinstance(op, ops.Fork):
         check_ref_name(op.name)
-    elif isinstance(op, ops.Write | ops.Append) and op.kind is not None:
+    elif isinstance(op, (ops.Write, ops.Append)) and op.kind is not None:
         check_kind(op.kind)
 
 
@@ -174,15 +174,16 @@ class Committer:
         for request, outcome in zip(group, outcomes, strict=True):
             request.outcome = outcome
         if wants_packing:
-            with suppress(
-                HropeError, MemoryError
-            ):  # the commit has landed, and the next tries again
+            # The commit has landed whatever happens here, and the next one tries again.
+            with suppress(HropeError, MemoryError):
                 self._backend.write(self._nodes.pack_loose, [PACKING])
         return True
 
 
 def needs_staging(op: ops.Operation) -> bool:
-    content = getattr(op, _CONTENT_FIELDS.get(type(op), ""), None)
+    if type(op) not in _CONTENT_FIELDS:
+        return False
+    content = getattr(op, _CONTENT_FIELDS[type(op)])
     if isinstance(content, FLAT_TYPES):
         return len(content) >= STAGED_FROM_LENGTH
     return hasattr(content, "read") and not isinstance(content, Tree)

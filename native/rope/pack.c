@@ -56,6 +56,30 @@ size_t hrope_pack_encode(const hrope_batch *batch, size_t start, size_t stop, ui
     return (size_t)(at - out);
 }
 
+/* Counts up to just past `most`, a node that stands in two places twice. */
+static size_t count_unstored(const node *n, size_t most) {
+    size_t count = n && !n->stored;
+    for (size_t i = 0; count && i < n->head.width && count <= most; i++)
+        count += count_unstored(n->entries[i].child, most - count);
+    return count;
+}
+
+int64_t hrope_pack_few(hrope *rope, uint8_t most, hrope_cache *cache, uint8_t *out) {
+    if (count_unstored(as_node(rope), most) > most)
+        return 0;
+    hrope_batch *batch = hrope_batch_new();
+    int64_t size = -1;
+    if (batch && hrope_batch_add_rope(batch, rope)) {
+        size_t count = hrope_batch_count(batch), head = 1 + count * FINGERPRINT_SIZE;
+        out[0] = (uint8_t)count;
+        hrope_batch_fingerprints(batch, out + 1);
+        size = (int64_t)(head + hrope_pack_encode(batch, 0, count, out + head));
+        hrope_cache_adopt(cache, batch);
+    }
+    hrope_batch_free(batch);
+    return size;
+}
+
 typedef struct {
     const uint8_t *at, *end;
 } reader;

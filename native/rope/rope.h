@@ -147,6 +147,10 @@ void hrope_batch_free(hrope_batch *batch);
  * Returns the size of buffer that hrope_pack_encode needs. */
 size_t hrope_pack_plan(const hrope_batch *batch, size_t start, size_t target_bytes, size_t *stop);
 size_t hrope_pack_encode(const hrope_batch *batch, size_t start, size_t stop, uint8_t *out);
+/* The whole way out for a small edit. If `rope` has at most `most` nodes that are not stored, puts
+ * copies in `cache`, and writes to `out` their number as one byte, their fingerprints and their
+ * pack. Returns that size, which is at most 8 KiB a node, or 0 if there are more. */
+int64_t hrope_pack_few(hrope *rope, uint8_t most, hrope_cache *cache, uint8_t *out);
 /* Borrows `body` until hrope_pack_free. */
 hrope_pack *hrope_pack_open(const uint8_t *body, size_t size);
 /* `hints` holds `count` pairs (i, slot). Where found[i] is NULL and the node in that slot has

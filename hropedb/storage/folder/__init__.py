@@ -64,6 +64,9 @@ class FolderBackend:
     def collecting(self) -> AbstractContextManager[None]:
         return self._environment.collecting()
 
+    def check_keys(self) -> None:
+        self._environment.run(lambda *parts: Tables(*parts).check_keys(), False)
+
     def disk_bytes(self) -> int:
         size = 0
         for path in self._folder.iterdir():

@@ -80,11 +80,14 @@ class Environment:
             if self._writes % _WRITES_PER_READER_CHECK == 0:
                 self._free_dead_readers()
         with files.env.begin(write=write) as txn:
-            table = Table(txn, files.dbs.table, files.journal.view(txn, txn.id() - write))
+            txn_id = txn.id()
+            view = files.journal.view(txn, txn_id - write)
+            table = Table(txn, files.dbs.table, view)
             result = work(txn, files.dbs, table)
-            if write:
-                table.flush()
-            return result
+            entry_size = write and table.flush()
+        if entry_size:
+            files.journal.follow(txn_id, view, table.pending, entry_size)
+        return result
 
     def _free_dead_readers(self) -> int:
         """A killed reader's slot would keep every later page from being reused."""

@@ -128,7 +128,7 @@ def _check_length(env: lmdb.Environment, data: Path) -> None:
 
     with env.begin(write=True):  # holds the file still
         try:
-            if verify(str(data)):
+            if verify(str(data)):  # type: ignore[no-untyped-call]
                 raise VerifyError
         except VerifyError:
             raise CorruptionError(f"{data} is cut short") from None

@@ -32,8 +32,10 @@ def _checksum(changes: Changes) -> int:
     return zlib.crc32(b"".join(changes))
 
 
-def write_entry(txn: "lmdb.Transaction[bytes]", number: int, changes: Changes) -> None:
-    txn.put(_ENTRY + number.to_bytes(8), pack((_checksum(changes), changes)))
+def write_entry(txn: "lmdb.Transaction[bytes]", number: int, changes: Changes) -> int:
+    """Returns its size."""
+    txn.put(_ENTRY + number.to_bytes(8), entry := pack((_checksum(changes), changes)))
+    return len(entry)
 
 
 def _read_entry(entry: bytes) -> Changes:
@@ -56,12 +58,12 @@ class _Overlay:
         self.versions: dict[bytes, _Version] = {}
         self._ordered: list[bytes] = []
 
-    def add(self, entry: bytes) -> None:
+    def add(self, changes: Changes, size_bytes: int) -> None:
         versions, number = self.versions, self.last + 1
-        for key, value in _read_entry(entry).items():
+        for key, value in changes.items():
             versions[key] = (number, value, versions.get(key))
         self.last = number
-        self.size_bytes += len(entry)
+        self.size_bytes += size_bytes
 
     def keys_from(self, start: bytes) -> list[bytes]:
         ordered = self._ordered
@@ -92,10 +94,19 @@ class Journal:
         with self._lock:
             overlay = self._overlay if self._overlay.first == first else _Overlay(first)
             while overlay.last < last:
-                overlay.add(txn.get(_ENTRY + (overlay.last + 1).to_bytes(8), b""))
+                entry = txn.get(_ENTRY + (overlay.last + 1).to_bytes(8), b"")
+                overlay.add(_read_entry(entry), len(entry))
             if last_txn_id > self._newest_view[0]:
                 self._overlay, self._newest_view = overlay, (last_txn_id, overlay, last)
         return overlay, last
+
+    def follow(self, txn_id: int, view: tuple[_Overlay, int], changes: Changes, size: int) -> None:
+        """Takes in an entry that this process has just committed, to save reading it back."""
+        overlay, last = view
+        with self._lock:
+            if overlay is self._overlay and overlay.last == last:
+                overlay.add(changes, size)
+                self._newest_view = (txn_id, overlay, last + 1)
 
 
 class Table:
@@ -147,7 +158,8 @@ class Table:
             else:
                 return
 
-    def flush(self) -> None:
+    def flush(self) -> int:
+        """Returns the size of the entry that it wrote, or 0 if it folded or had nothing to write."""
         overlay = self._overlay
         if (
             self.must_fold
@@ -157,7 +169,8 @@ class Table:
         ):
             self._fold()
         elif self.pending:
-            write_entry(self._txn, self._last + 1, self.pending)
+            return write_entry(self._txn, self._last + 1, self.pending)
+        return 0
 
     def _fold(self) -> None:
         changes = {key: version[1] for key, version in self._overlay.versions.items()}

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from hashlib import sha256
 from itertools import groupby, islice
 from typing import Any
@@ -26,6 +27,7 @@ from hropedb.storage.records import (
 )
 
 _DOCUMENT, _NAME, _REF, _SNAPSHOT, _MOVE, _VALUE = b"d", b"n", b"r", b"s", b"m", b"v"
+_TABLES = b"cdlmnrsv"  # with the counters and the loose packs
 _LAST_DOCUMENT, _LAST_MOVE = b"cd", b"cm"
 _NAME_KEY_SIZE = 448  # LMDB's keys stop at 511 bytes. A longer name is cut here, and hashed.
 _ID_KEY_DIGITS = 32
@@ -53,14 +55,17 @@ def _fields(row: bytes, what: str) -> Any:
     return unpack(checked(row, what), what)
 
 
+@lru_cache(maxsize=1024)
 def _document(row: bytes) -> Document:
     name, number, kind = _fields(row, "a document's record")
     return Document(number, name, None if kind is None else KINDS[kind])
 
 
-def _ref(row: bytes) -> Ref:
-    name, snapshot, is_tag, time_us, _ = _fields(row, "a branch's record")
-    return Ref(name, snapshot and snapshot.hex(), is_tag, time_us)
+@lru_cache(maxsize=1024)
+def _ref(row: bytes) -> tuple[Ref, int]:
+    """The ref, and the position of its last move."""
+    name, snapshot, is_tag, time_us, position = _fields(row, "a branch's record")
+    return Ref(name, snapshot and snapshot.hex(), is_tag, time_us), position
 
 
 class Tables(PackTables):
@@ -80,6 +85,16 @@ class Tables(PackTables):
                 if name > after and name.startswith(prefix):
                     yield row
 
+    def check_keys(self) -> None:
+        """Each is in order, of a known table, and of a document that there is."""
+        previous = b""
+        for key, _ in self._table.scan(b""):
+            is_new_owner = key[:1] in (_REF, _SNAPSHOT) and key[:6] != previous[:6]
+            is_orphan = is_new_owner and self._table.get(_NAME + key[1:6]) is None
+            if key <= previous or key[:1] not in _TABLES or is_orphan:
+                raise CorruptionError(f"the key {key[:22].hex()} is damaged")
+            previous = key
+
     def document(self, name: str) -> Document | None:
         row = self._table.get(_DOCUMENT + _name_key(name))
         if (doc := row and _document(row)) and doc.name != name:
@@ -91,12 +106,12 @@ class Tables(PackTables):
 
     def ref(self, doc: Document, name: str) -> Ref | None:
         row = self._table.get(_under(_REF, doc) + _name_key(name))
-        if (ref := row and _ref(row)) and ref.name != name:
+        if (ref := row and _ref(row)[0]) and ref.name != name:
             raise CorruptionError(f"the key of {ref.name!r} of {doc.name!r} is damaged")
         return ref or None
 
     def refs(self, doc: Document, after: str, limit: int) -> list[Ref]:
-        return list(map(_ref, islice(self._named(_under(_REF, doc), "", after), limit)))
+        return [_ref(row)[0] for row in islice(self._named(_under(_REF, doc), "", after), limit)]
 
     def snapshot(self, doc: Document, snapshot_id: str) -> Record | None:
         key = snapshot_id[:_ID_KEY_DIGITS]
@@ -115,7 +130,7 @@ class Tables(PackTables):
 
     def _last_move(self, ref_key: bytes) -> int:
         row = self._table.get(ref_key)
-        return int(_fields(row, "a branch's record")[-1]) if row else 0
+        return _ref(row)[1] if row else 0
 
     def _move(self, position: int, row: bytes, doc: str | None = None) -> tuple[Move, int]:
         """The move, and the position of that ref's previous one."""
