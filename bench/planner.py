@@ -1,6 +1,6 @@
 """Measures the planner on one core, in CPU time.
 
-    python bench/planner.py [quality] [online] [speed] [million]
+    python -m bench.planner [quality] [online] [speed] [million]
 
 All but `speed` and `million` need HROPEDB_DATA, a folder with retrieval/NAME/requests.jsonl and
 chunks.jsonl. `speed` sets each time beside that of planning with method="input" in the same run,
