@@ -1,8 +1,24 @@
 """Lets objects that hold locks or connections start afresh in a child of fork()."""
 
 import os
-from typing import Protocol
+from collections.abc import Callable
+from typing import Any, Generic, Protocol, TypeVar
 from weakref import WeakSet
+
+T = TypeVar("T")
+
+
+class lazy(Generic[T]):
+    """`cached_property` without Python 3.11's lock, which a child could inherit held."""
+
+    def __init__(self, make: Callable[[Any], T]) -> None:
+        self._make = make
+
+    def __get__(self, owner: Any, _: object = None) -> T:
+        if owner is None:
+            return self  # type: ignore[return-value]
+        made: T = vars(owner).setdefault(self._make.__name__, self._make(owner))
+        return made
 
 
 class Forkable(Protocol):

@@ -51,8 +51,11 @@ class Catalog:
             is_current = progress.reaches(target) and backend.read(progress.is_of)
             return [work(connection)] if is_current else []
 
+        def step(connection: Connection) -> None:
+            Follower(backend, connection).step(target)
+
         while not (done := self._database.run(attempt, write=False)):
-            self._database.run(lambda c: Follower(backend, c).step(target), write=True)
+            self._database.run(step, write=True)
             target = min(target, backend.read(lambda reader: reader.last_position()))
         return done[0]
 

@@ -75,7 +75,7 @@ def _read(reader: Reader, wanted: Iterable[tuple[Document, str]], depth: int = 1
             for _ in range(depth):
                 if (doc.number, key) in found or not (record := reader.snapshot(doc, key)):
                     break
-                found[doc.number, record.id] = Entry(doc.number, record)
+                found[doc.number, record.id] = Entry.of(doc.number, record)
                 if not record.parents:
                     break
                 key = record.parents[0]
@@ -118,7 +118,7 @@ class Follower:
         moves = [move for move in entries if move.action != "prune" and move.doc]
         self._rows.add_documents({doc.number: doc.name for doc in docs.values()})
         self._rows.move_refs(moves)
-        self._add([(docs[move.doc_number], move.snapshot) for move in moves if move.snapshot])
+        self._add([(docs[m.doc_number], m.snapshot) for m in reversed(moves) if m.snapshot])
         for number in {move.doc_number for move in entries if move.action == "prune"}:
             if number in docs:
                 self._resync(docs[number])

@@ -4,11 +4,14 @@ from collections.abc import Callable
 from typing import TypeVar
 from weakref import finalize
 
+from psycopg import errors
 from sqlalchemy import Connection, create_engine
+from sqlalchemy.exc import DBAPIError, NoResultFound
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
 from hropedb import forking
 from hropedb.catalog import tables
+from hropedb.catalog.forks import holding_off_fork
 from hropedb.errors import UnavailableError
 from hropedb.migrations import CATALOG
 from hropedb.storage.postgres import connections, schema
@@ -16,6 +19,11 @@ from hropedb.storage.postgres import connections, schema
 T = TypeVar("T")
 
 _POOL_SIZE = 4
+_DAMAGE = (errors.UndefinedTable, errors.DataCorrupted, errors.IndexCorrupted)
+_TABLES = [CATALOG.version_table, *(table.name for table in (tables.progress, *tables.CONTENTS))]
+_DROP = f"""
+DROP VIEW IF EXISTS hropedb_snapshots, hropedb_parents, hropedb_refs;
+DROP TABLE IF EXISTS {", ".join(_TABLES)}"""
 
 
 class PostgresTables:
@@ -29,6 +37,7 @@ class PostgresTables:
         self._engine = create_engine(
             "postgresql+psycopg://",
             creator=self._connect,
+            paramstyle="format",
             pool_size=_POOL_SIZE,
             max_overflow=0,
             pool_timeout=connections.WAIT_SECONDS,
@@ -44,15 +53,24 @@ class PostgresTables:
         return connection
 
     def run(self, work: Callable[[Connection], T], write: bool) -> T:
+        with holding_off_fork(), self._server.translating():
+            if not self._is_upgraded:
+                schema.upgrade(self._server, CATALOG)
+                self._is_upgraded = True
+            try:
+                return self._transact(work, write)
+            except (NoResultFound, DBAPIError) as error:
+                if isinstance(error, DBAPIError) and not isinstance(error.orig, _DAMAGE):
+                    raise
+            schema.upgrade(self._server, CATALOG, first=_DROP)
+            return self._transact(work, write)
+
+    def _transact(self, work: Callable[[Connection], T], write: bool) -> T:
         level = "READ COMMITTED" if write else "REPEATABLE READ"
         try:
-            with self._server.translating():
-                if not self._is_upgraded:
-                    schema.upgrade(self._server, CATALOG)
-                    self._is_upgraded = True
-                with self._engine.connect() as connection:
-                    with connection.execution_options(isolation_level=level).begin():
-                        return work(connection)
+            with self._engine.begin() as connection:
+                connection.exec_driver_sql(f"SET TRANSACTION ISOLATION LEVEL {level}")
+                return work(connection)
         except PoolTimeoutError:
             raise UnavailableError(f"the catalog at {self._server.name} is busy") from None
 

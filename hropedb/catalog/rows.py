@@ -2,10 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
+from operator import attrgetter
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Row, TableClause, bindparam, exists, func, select, tuple_
+from sqlalchemy import (
+    ClauseElement,
+    Connection,
+    TableClause,
+    bindparam,
+    exists,
+    func,
+    select,
+    tuple_,
+)
 
 from hropedb.catalog import tables
 from hropedb.catalog.tables import authors, documents, postings, prefixes, refs, snapshots
@@ -21,11 +31,13 @@ class Entry(NamedTuple):
 
     doc: int
     record: Record
+    time_us: int
+    digest: bytes
 
-    @property
-    def time_us(self) -> int:
-        """Within SQL's integers, whatever the clock of the machine that made it."""
-        return min(max(self.record.time_us, 0), _LATEST_US)
+    @staticmethod
+    def of(doc: int, record: Record) -> "Entry":
+        """The time is within SQL's integers, whatever the clock of the machine that made it."""
+        return Entry(doc, record, min(max(record.time_us, 0), _LATEST_US), tables.digest(record.id))
 
 
 def _pages(items: Iterable[Any]) -> Iterator[list[Any]]:
@@ -37,19 +49,18 @@ class Rows:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
-    def _insert(self, table: TableClause, rows: Sequence[tuple[Any, ...]]) -> None:
+    def _for_each(self, statement: ClauseElement, rows: list[tuple[Any, ...]]) -> None:
+        """Hands the rows straight to the driver, which is three times as fast."""
         if rows:
-            names = table.c.keys()
-            self._connection.execute(
-                table.insert(), [dict(zip(names, r, strict=True)) for r in rows]
-            )
+            self._connection.exec_driver_sql(str(statement.compile(self._connection)), rows)
 
-    def _delete(self, table: TableClause, keys: Sequence[tuple[Any, ...]]) -> None:
+    def _insert(self, table: TableClause, rows: list[tuple[Any, ...]]) -> None:
+        self._for_each(table.insert(), rows)
+
+    def _delete(self, table: TableClause, keys: list[tuple[Any, ...]]) -> None:
         """Each key gives the table's first columns."""
-        if keys:
-            names = table.c.keys()[: len(keys[0])]
-            statement = table.delete().where(*(table.c[n] == bindparam(n) for n in names))
-            self._connection.execute(statement, [dict(zip(names, k, strict=True)) for k in keys])
+        columns = list(table.c)[: len(keys[0]) if keys else 0]
+        self._for_each(table.delete().where(*(c == bindparam(c.name) for c in columns)), keys)
 
     def _having(self, table: TableClause, key: str, values: Iterable[Any], *wanted: str) -> Any:
         for page in _pages(values):
@@ -105,8 +116,8 @@ class Rows:
             known.add(tuple(identity))
             free[time_us] = max(free[time_us], tie + 1)
         placed = []
-        for entry in sorted(entries, key=lambda entry: (entry.time_us, entry.record.id)):
-            if (entry.doc, tables.digest(entry.record.id)) not in known:
+        for entry in sorted(entries, key=attrgetter("time_us", "digest")):
+            if (entry.doc, entry.digest) not in known:
                 placed.append((entry, free[entry.time_us]))
                 free[entry.time_us] += 1
         return placed
@@ -117,6 +128,7 @@ class Rows:
         """`placed` comes from `lacking`. A parent that `parents` omits has been pruned."""
         names = {entry.record.note.author for entry, _ in placed}
         author_numbers = self._author_numbers({name for name in names if name is not None})
+        hash_meta = cache(tables.hash_meta)
         rows, terms = [], list[tuple[int, int, int]]()
         for entry, tie in placed:
             record, time_us = entry.record, entry.time_us
@@ -124,14 +136,12 @@ class Rows:
             for i, parent_id in enumerate(record.parents[:2]):
                 if parent := parents.get((entry.doc, parent_id)):
                     links[2 * i] = time_us - parent.time_us
-                    links[2 * i + 1] = tables.digest(parent_id)[: tables.MARK_BYTES]
+                    links[2 * i + 1] = parent.digest[: tables.MARK_BYTES]
             meta, author = (
-                tables.hash_meta(record.note.meta),
+                hash_meta(record.note.meta),
                 author_numbers.get(record.note.author),
             )
-            rows.append(
-                (time_us, tie, entry.doc, tables.digest(record.id), author, meta or None, *links)
-            )
+            rows.append((time_us, tie, entry.doc, entry.digest, author, meta or None, *links))
             for term in {*tables.split_terms(meta), *self._prefix_terms(record.doc)}:
                 terms.append((term, time_us, tie))
             if len(terms) > _MAX_WAITING_POSTINGS:
@@ -140,7 +150,7 @@ class Rows:
         self._insert(snapshots, rows)
         self._insert(postings, sorted(terms))
 
-    def snapshots_of(self, doc: int) -> Iterator[Sequence[Row[Any]]]:
+    def snapshots_of(self, doc: int) -> Iterator[Sequence[Any]]:
         """In pages, which may be removed meanwhile."""
         s, after = snapshots.c, (-1, 0)
         query = select(s.time_us, s.tie, s.digest, s.author, s.terms).where(s.doc == doc)
@@ -151,7 +161,7 @@ class Rows:
                 return
             after = (page[-1].time_us, page[-1].tie)
 
-    def remove_snapshots(self, doc: int, rows: Sequence[Row[Any]]) -> None:
+    def remove_snapshots(self, doc: int, rows: Sequence[Any]) -> None:
         """Takes rows of `snapshots_of`, and leaves no author or prefix that only they had."""
         if not rows:
             return

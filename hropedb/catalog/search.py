@@ -156,7 +156,8 @@ class Search:
             if first == last:
                 doc = first
             else:
-                indexes.append(self._by_prefix(connection, os.path.commonprefix([first, last])))
+                shared = os.path.commonprefix([first, last])  # noqa: RUF071 (names are not paths)
+                indexes.append(self._by_prefix(connection, shared))
         for column, table, name in (("doc", documents, doc), ("author", authors, self._author)):
             if name is not None:
                 if (number := _number_of(connection, table, name)) is None:

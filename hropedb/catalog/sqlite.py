@@ -5,8 +5,8 @@ So between transactions there is one file, and nothing that a `fork()` could inh
 """
 
 import fcntl
-import os
 import sqlite3
+import struct
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -15,9 +15,9 @@ from typing import TypeVar
 from sqlalchemy import Connection, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError, MultipleResultsFound, NoResultFound
 
+from hropedb.catalog.forks import holding_off_fork
 from hropedb.errors import UnavailableError
 from hropedb.migrations import CATALOG
-from hropedb.storage.folder.gate import Gate
 
 T = TypeVar("T")
 
@@ -29,33 +29,15 @@ _DAMAGE = (
     sqlite3.SQLITE_CONSTRAINT,
     sqlite3.SQLITE_MISMATCH,
 )
-
-
-class _ForkGate:
-    """Makes `fork()` wait for transactions. They read the store, so this shuts before its gate."""
-
-    def __init__(self) -> None:
-        self._gate = Gate()
-        os.register_at_fork(
-            before=lambda: self._gate.shut(),
-            after_in_parent=lambda: self._gate.open(),
-            after_in_child=self._renew,
-        )
-
-    def _renew(self) -> None:
-        self._gate = Gate()
-
-    @contextmanager
-    def passing(self) -> Iterator[None]:
-        gate, ticket = self._gate, object()
-        try:
-            gate.enter(ticket)
-            yield
-        finally:
-            gate.leave(ticket)
-
-
-_fork_gate = _ForkGate()
+# SQLite has no checksums, and lets any column hold any type.
+_ODD_ROWS = (
+    NoResultFound,
+    MultipleResultsFound,
+    UnicodeDecodeError,
+    TypeError,
+    AttributeError,
+    struct.error,
+)
 
 
 class _UnfitError(Exception):
@@ -84,7 +66,7 @@ class SqliteFile:
     @contextmanager
     def _locked(self, mode: int) -> Iterator[None]:
         try:
-            with _fork_gate.passing(), self._path.with_suffix(".lock").open("a") as lock:
+            with holding_off_fork(), self._path.with_suffix(".lock").open("a") as lock:
                 fcntl.flock(lock, mode)
                 yield
         except OSError as error:
@@ -94,7 +76,7 @@ class SqliteFile:
     def _judging(self) -> Iterator[None]:
         try:
             yield
-        except (NoResultFound, MultipleResultsFound, UnicodeDecodeError) as error:
+        except _ODD_ROWS as error:
             raise _UnfitError(error) from None
         except (DBAPIError, sqlite3.Error) as error:
             cause = getattr(error, "orig", error)

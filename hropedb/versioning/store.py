@@ -3,12 +3,11 @@
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from hropedb import limits
+from hropedb import forking, limits
 from hropedb.errors import InvalidInputError, NotFoundError
 from hropedb.rope.content import Edit, Flat
 from hropedb.rope.tree import Tree
@@ -75,13 +74,13 @@ class Store:
         self.nodes = Nodes()
         self.committer = Committer(backend, self.nodes)
 
-    @cached_property
+    @forking.lazy
     def _catalog(self) -> "Catalog":
         from hropedb.catalog import Catalog
 
         return Catalog(self.backend)
 
-    @cached_property
+    @forking.lazy
     def _heads(self) -> "Heads":
         from hropedb.versioning.heads import Heads
 

@@ -80,6 +80,7 @@ class PostgresBackend:
     @contextmanager
     def collecting(self) -> Iterator[None]:
         """An advisory lock, since a row lock's open transaction would hold up vacuum."""
+        self._run(locking.sweep)
         with self._server.translating(), closing(self._server.connect()) as connection:
             connection.execute(
                 "SET statement_timeout = 0; SET lock_timeout = 0; SET idle_session_timeout = 0;"
@@ -88,7 +89,9 @@ class PostgresBackend:
             yield
             # Fails if the lock was lost meanwhile, in which case no report can be trusted.
             connection.execute(f"SELECT pg_advisory_unlock({_COLLECTOR_LOCK})")
-        self._run(locking.sweep)
+
+    def check_keys(self) -> None:
+        """PostgreSQL checks its own pages, in a cluster that has data checksums."""
 
     def disk_bytes(self) -> int:
         sql = f"SELECT sum(pg_total_relation_size(name))::bigint FROM ({schema.TABLES}) tables"

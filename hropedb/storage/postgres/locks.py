@@ -23,8 +23,7 @@ _SHARE = f"SELECT FROM hropedb_gate WHERE slot = $1 + pg_backend_pid() % {_SLOTS
 _NAMES = """
 INSERT INTO hropedb_lock SELECT key FROM unnest($1::bigint[]) AS key ORDER BY key
 ON CONFLICT (key) DO UPDATE SET key = excluded.key WHERE false"""
-_POSITIONS = """
-SELECT settled, (SELECT last_value * is_called::integer FROM hropedb_position) FROM hropedb_store"""
+_LAST_TAKEN = "(SELECT last_value * is_called::integer FROM hropedb_position)"
 
 
 def _key(name: str) -> int:
@@ -34,6 +33,8 @@ def _key(name: str) -> int:
 def take(session: Session, names: Collection[str]) -> None:
     if EVERYTHING in names:
         session.later("SELECT FROM hropedb_gate WHERE slot < $1 ORDER BY slot FOR UPDATE", _SLOTS)
+        # No write is under way. So no view shows nodes gone, and lacks the moves that freed them.
+        session.later(f"UPDATE hropedb_store SET settled = {_LAST_TAKEN}")
         return
     session.later(_SHARE, 0)
     if names:
@@ -45,7 +46,7 @@ def enter_log(session: Session) -> None:
 
 
 def settle(session: Session) -> None:
-    [(settled, taken)] = session.ask(_POSITIONS)
+    [(settled, taken)] = session.ask(f"SELECT settled, {_LAST_TAKEN} FROM hropedb_store")
     if settled >= taken:
         return
     free = "SELECT slot FROM hropedb_gate WHERE slot >= $1 FOR UPDATE SKIP LOCKED"

@@ -35,10 +35,10 @@ def _is_current(server: Server, connection: Connection, line: Line) -> bool:
     return revision == line.newest
 
 
-def upgrade(server: Server, line: Line) -> None:
-    """Of the servers that start together, one migrates, and the rest wait for it."""
+def upgrade(server: Server, line: Line, first: str = "") -> None:
+    """Of the servers that start together, one migrates while the rest wait. `first` is SQL."""
     with closing(server.connect()) as connection:
-        if _is_current(server, connection, line):
+        if _is_current(server, connection, line) and not first:
             return
         from sqlalchemy import NullPool, create_engine
 
@@ -48,6 +48,8 @@ def upgrade(server: Server, line: Line) -> None:
             "postgresql+psycopg://", creator=lambda: connection, poolclass=NullPool
         )
         with engine.begin() as transaction:
+            if first:
+                transaction.exec_driver_sql(first)
             line.upgrade(transaction)
 
 
