@@ -15,22 +15,7 @@ from typer.main import get_group
 from hropedb.cli.output import printable, warn
 from hropedb.errors import HropeError
 
-_COMMAND_MODULES: tuple[str, ...] = (
-    "cat",
-    "documents",
-    "history",
-    "branches",
-    "compare",
-    "merge",
-    "upkeep",
-    "sync",
-    "plan",
-    "export",
-    "run",
-    "serve",
-    "tokens",
-    "demo",
-)
+_COMMAND_MODULES: tuple[str, ...] = ('cat', 'documents', 'history', 'branches', 'compare', 'merge', 'upkeep', 'cat', 'documents', 'history', 'branches', 'compare', 'merge', 'upkeep', 'sync', 'plan', 'export', 'run', 'serve', 'tokens', 'demo')
 
 
 class _Commands(TyperGroup):
@@ -74,17 +59,13 @@ def build_app() -> typer.Typer:
     def options(
         context: typer.Context,
         store: Annotated[
-            str,
-            typer.Option(envvar="HROPEDB_STORE", help="A folder, or an http or postgresql URL."),
+            str, typer.Option(envvar="HROPEDB_STORE", help="A folder, or an http or postgresql URL.")
         ] = ".hropedb",
         token: Annotated[
             str | None, typer.Option(envvar="HROPEDB_TOKEN", help="For a server that asks for one.")
         ] = None,
         version: Annotated[
-            bool,
-            typer.Option(
-                "--version", callback=_print_version, is_eager=True, help="Print the version."
-            ),
+            bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print it.")
         ] = False,
     ) -> None:
         """A versioned store for what language models read."""

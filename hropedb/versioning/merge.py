@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from hropedb import limits
@@ -11,9 +12,9 @@ from hropedb.rope.tree import Builder, Tree
 from hropedb.storage.records import Document, Record
 from hropedb.versioning.alignment import Hunk
 from hropedb.versioning.diff import as_late_as_possible, item_hunks, line_hunks
-from hropedb.versioning.view import View, merge_bases
+from hropedb.versioning.view import View, Walk, merge_bases
 
-_MAX_BASE_MERGES = 32
+_MAX_BASE_MERGES = 128
 _DISPUTED_LINE = b"(the merge bases disagree here)\n"
 _DISPUTED_TOKEN = b"\xff\xff\xff\xff"
 
@@ -47,7 +48,8 @@ def merge_snapshots(
     view: View, doc: Document, bases: list[Record], ours: Record, theirs: Record
 ) -> Tree:
     our_tree = view.tree(ours)
-    pieces = list(_merge(_Ancestry(view, doc).as_one(bases), our_tree, view.tree(theirs)))
+    base = _Ancestry(view, doc).as_one(bases, [ours], theirs)
+    pieces = list(_merge(base, our_tree, view.tree(theirs)))
     if not (count := sum(isinstance(piece, _Clash) for piece in pieces)):
         return _build(our_tree, pieces)
     regions = _regions(our_tree, pieces)
@@ -142,17 +144,26 @@ class _Ancestry:
         self._view, self._doc = view, doc
         self._merges_left = _MAX_BASE_MERGES
 
-    def as_one(self, bases: list[Record]) -> Tree:
+    def as_one(self, bases: list[Record], ours: list[Record], theirs: Record) -> Tree:
+        """`ours` are snapshots that stand for their merge."""
+        if len(bases) > 1 and (agreed := self._joins(bases, ours) & self._joins(bases, [theirs])):
+            return self._view.source.load(bytes.fromhex(min(agreed)))
         merged = self._view.tree(bases[0])
         for count, base in enumerate(bases[1:], 1):
             self._merges_left -= 1
-            older = self._common(bases[:count], base) if self._merges_left >= 0 else []
-            tree = self._view.tree(base)
-            pieces = (
-                _merge(self.as_one(older), merged, tree) if older else _disagreements(merged, tree)
-            )
-            merged = _build(tree, pieces)
+            tree, done = self._view.tree(base), bases[:count]
+            if self._merges_left >= 0 and (older := self._common(done, base)):
+                merged = _build(tree, _merge(self.as_one(older, done, base), merged, tree))
+            else:
+                merged = _build(tree, _disagreements(merged, tree))
         return merged
+
+    def _joins(self, bases: list[Record], heads: list[Record]) -> set[str]:
+        """The contents of the heads' own merges of the bases. One that both sides have serves."""
+        ids, newest_us = {base.id for base in bases}, max(base.time_us for base in bases)
+        walk = Walk(self._view.reader, self._doc, [head.id for head in heads])
+        since = takewhile(lambda record: record.time_us > newest_us, walk)
+        return {record.fingerprint for record in since if set(record.parents) == ids}
 
     def _bases(self, one: Record, other: Record) -> list[Record]:
         return merge_bases(self._view.reader, self._doc, one.id, other.id)
