@@ -56,7 +56,6 @@ def create_app(settings: Settings) -> FastAPI:
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Worker]]:
         worker = Worker(settings)
         try:
-            _add_engines(worker, settings)
             yield {"worker": worker}
         finally:
             await worker.close()
@@ -71,22 +70,6 @@ def create_app(settings: Settings) -> FastAPI:
         redirect_slashes=False,
         openapi_url=None,
     )
-
-
-def _add_engines(worker: Worker, settings: Settings) -> None:
-    if settings.tokenizer:
-        from hropedb.export import load_tokenizer
-
-        worker.tokenizer = load_tokenizer(settings.tokenizer)
-    if settings.engines:
-        from hropedb.server.gateway.relay import Gateway
-
-        worker.gateway = Gateway(
-            settings.engines,
-            key=settings.engine_key,
-            cache_tokens=settings.engine_cache_tokens,
-            tokenizer=worker.tokenizer,
-        )
 
 
 async def _no_route(_: Request, __: Exception) -> Response:

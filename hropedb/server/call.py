@@ -22,12 +22,12 @@ from hropedb.server.problems import with_status
 from hropedb.server.tokens import Token
 from hropedb.server.worker import Worker
 from hropedb.storage.records import Record
-from hropedb.versioning.commit import Request, check_operations
+from hropedb.versioning.commit import Request, check_operations, needs_staging
 from hropedb.versioning.operations import Operation
 
 T = TypeVar("T")
 
-_SMALL_BODY_BYTES = 16 << 10
+_SMALL_BODY_BYTES = 64 << 10
 
 
 class Call:
@@ -65,9 +65,10 @@ class Call:
 
     def hold(self, size_bytes: int) -> None:
         """Counts memory against the worker's buffer, until the call ends or gives it back."""
+        most, mine = self.worker.settings.buffer_bytes, self.held_bytes + size_bytes
         others = self.worker.held_bytes - self.held_bytes
-        room = self.worker.settings.buffer_bytes - self.worker.held_bytes
-        if size_bytes > room and others and self.held_bytes + size_bytes > _SMALL_BODY_BYTES:
+        # The smallest bodies always get in, and so do the largest when little else is here.
+        if mine + others > most and mine > _SMALL_BODY_BYTES and others > most // 8:
             raise busy("large bodies are arriving")
         self.held_bytes += size_bytes
         self.worker.held_bytes += size_bytes
@@ -109,6 +110,7 @@ class Call:
         """The body, decoded from JSON or msgpack, and passed through `check`."""
         is_packed = self.media_type in bodies.MSGPACK_NAMES
         parse, body = bodies.parse_msgpack if is_packed else bodies.parse_json, await self.read()
+        self.hold(3 * len(body))  # for what it becomes
         return await self.compute(lambda: check(parse(body)) if check else parse(body))
 
     async def compute(self, work: Callable[[], T]) -> T:
@@ -118,13 +120,17 @@ class Call:
         return await self.worker.parsing.run(work)
 
     async def commit(self, operations: Sequence[Operation]) -> list[Record | None]:
-        """Checks access, and joins the next shared commit. Files must have been staged."""
+        """Checks access, and joins the next shared commit. Long content is staged first."""
 
-        def prepare() -> Request:
+        def prepare() -> Request | None:
+            if any(map(needs_staging, operations)):
+                return None
             check_operations(operations)
             return Request(operations, self.service.admit(operations, self.idempotency_key))
 
-        return await self.worker.commits.commit(await self.compute(prepare))
+        if request := await self.compute(prepare):
+            return await self.worker.commits.commit(request)
+        return await self.worker.uploads.run(self.service.commit, operations, self.idempotency_key)
 
     def reply(self, data: object, status: int = 200, etag: str | None = None) -> Response:
         """JSON, or msgpack for a caller who accepts it. None is an answer with no content."""
@@ -132,9 +138,11 @@ class Call:
             return Response(status_code=204)
         if "msgpack" in self.headers.get("accept", ""):
             # An integer in `meta` may be too large for msgpack.
-            response = Response(msgpack.packb(data, default=str), status, None, bodies.MSGPACK)
+            body = msgpack.packb(data, default=str, unicode_errors="replace")
+            response = Response(body, status, None, bodies.MSGPACK)
         else:
-            response = Response(wire.dumps(data), status, None, "application/json")
+            body = wire.dumps(data).encode(errors="backslashreplace")  # JSON's own escape
+            response = Response(body, status, None, "application/json")
         if etag:
             response.raw_headers.append((b"etag", b'"%b"' % etag.encode()))
         return response

@@ -166,6 +166,7 @@ class Resource:
         except Exception as raised:
             error = _as_hrope_error(raised)
             trouble = {"code": error.code} | ({} if error is raised else logs.describe(raised))
+            raised.__traceback__ = None  # a cycle, which would keep the body alive
             if not has_begun:  # or else the server hangs up, which is the only way left to say so
                 await problem_response(error)(scope, receive, send_passive)
         finally:

@@ -1,24 +1,26 @@
 """From settings to listening processes."""
 
+import gc
 import logging
 import os
 import signal
 import socket
 import ssl
 import tempfile
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 
 import uvicorn
 from fastapi import FastAPI
 from uvicorn.supervisors import Multiprocess
 
-from hropedb.errors import AccessError, InvalidInputError, UnavailableError
+from hropedb.errors import AccessError, InvalidInputError, NotFoundError, UnavailableError
 from hropedb.server import logs, metrics, tokens
 from hropedb.server.app import create_app
 from hropedb.server.protocol import BoundedHttp
 from hropedb.server.settings import Settings, is_loopback
-from hropedb.versioning.store import open_store
+from hropedb.server.worker import load_engines
+from hropedb.storage import open_backend
 
 _KEEP_ALIVE_SECONDS = 75
 
@@ -35,13 +37,20 @@ def check(settings: Settings) -> None:
             context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")
         except OSError as error:
             raise InvalidInputError(f"can't load the TLS certificate and key: {error}") from None
-    with closing(open_store(settings.store)) as store:
-        has_tokens = bool(store.backend.read(tokens.live))
-    if not (is_loopback(settings.host) or has_tokens or settings.allow_anonymous):
+    load_engines(settings)
+    if is_loopback(settings.host) or settings.allow_anonymous:
+        open_backend(settings.store).close()
+    elif not _has_tokens(settings.store):
         raise AccessError(
             f"the store has no tokens, so anyone who reaches {settings.host!r} could use it: "
             "run `hropedb token create`, or pass --allow-anonymous"
         )
+
+
+def _has_tokens(store: str) -> bool:
+    with suppress(NotFoundError), closing(open_backend(store, create=False)) as backend:
+        return bool(backend.read(tokens.live))
+    return False
 
 
 def listen(settings: Settings) -> tuple[socket.socket, str]:
@@ -59,7 +68,11 @@ def listen(settings: Settings) -> tuple[socket.socket, str]:
 
 def _start_worker(settings: Settings) -> FastAPI:
     logs.start(settings.log_level)
-    return create_app(settings)
+    app = create_app(settings)
+    # Python's collector would otherwise walk the modules, and the requests in flight, all the time.
+    gc.freeze()
+    gc.set_threshold(20_000, 5, 5)
+    return app
 
 
 def configure(settings: Settings, is_main: bool = False) -> uvicorn.Config:

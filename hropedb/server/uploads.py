@@ -133,7 +133,7 @@ class Uploads:
                 waiting.clear()
         if upload is None:
             limits.BODY_BYTES.check(call.held_bytes)
-            return _value(bytes(waiting), given)
+            return _value(bytes(waiting), "bytes" if asked == "bytes" else given)
         await self._run(upload.write, bytes(waiting))
         staged = await self._run(upload.finish)
         if call.held_bytes > 2 * STEP_BYTES:

@@ -15,13 +15,33 @@ if TYPE_CHECKING:
     from hropedb.server.gateway.relay import Gateway
 
 
+def load_engines(settings: Settings) -> "tuple[Tokenizer | None, Gateway | None]":
+    tokenizer = gateway = None
+    if settings.tokenizer:
+        from hropedb.export import load_tokenizer
+
+        tokenizer = load_tokenizer(settings.tokenizer)
+    if settings.engines:
+        from hropedb.server.gateway.relay import Gateway
+
+        gateway = Gateway(
+            settings.engines,
+            key=settings.engine_key,
+            cache_tokens=settings.engine_cache_tokens,
+            tokenizer=tokenizer,
+        )
+    return tokenizer, gateway
+
+
 class Worker:
     gateway: "Gateway"
     """Only with an engine."""
-    tokenizer: "Tokenizer | None" = None
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        self.tokenizer, gateway = load_engines(settings)
+        if gateway:
+            self.gateway = gateway
         self.store = open_store(settings.store)
         self.requests = self.held_bytes = 0
         self.is_draining = False
@@ -29,7 +49,8 @@ class Worker:
         self.slow = Lane("slow requests", 4, 64)
         self.parsing = Lane("large bodies", 1, settings.max_requests)
         self.uploads = Lane("uploads", 4, settings.max_requests)
-        self.doorkeeper = Doorkeeper(self.store.backend, settings, self.quick)
+        self._lookups = Lane("token checks", 2, settings.max_requests)
+        self.doorkeeper = Doorkeeper(self.store.backend, settings, self._lookups)
         self.upkeep = Upkeep(self.store, settings.gc_hours)
         self.commits = Commits(self.store, settings.max_requests, self.upkeep.wake_feeds)
 
@@ -40,8 +61,9 @@ class Worker:
 
     async def close(self) -> None:
         self.upkeep.close()
+        self.commits.close()
         if self.settings.engines:
             await self.gateway.aclose()
-        for lane in (self.quick, self.slow, self.parsing, self.uploads, self.commits.lane):
+        for lane in (self.quick, self.slow, self.parsing, self.uploads, self._lookups):
             lane.close()
         await asyncio.to_thread(self.store.close)

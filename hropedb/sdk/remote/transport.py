@@ -70,7 +70,7 @@ class Transport:
         # Loading certificates is slow, and a proxy's loopback is not ours.
         is_plain, is_near = self._address.scheme == "http", _LOOPBACK.fullmatch(self._address.host)
         self._client = httpx.Client(
-            verify=httpx.create_ssl_context() if not is_plain else not is_near,
+            verify=False if is_plain else httpx.create_ssl_context(),
             trust_env=not is_near,
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=64),
         )
@@ -109,14 +109,16 @@ class Transport:
         return self.retrying(attempt, 0 if is_upkeep else _RETRY_SECONDS)
 
     def retrying(self, attempt: Callable[[], T], patience_seconds: float = _RETRY_SECONDS) -> T:
-        began, pause = time.monotonic(), 0.02
+        failed_at, pause = 0.0, 0.02
         while True:
             try:
                 return attempt()
             except _PassingError as error:
                 patience = patience_seconds if self._has_answered else _FIRST_CONTACT_SECONDS
                 wait = error.wait_seconds + random.uniform(0, pause)
-                if time.monotonic() + wait - began > min(patience, patience_seconds, self._timeout):
+                failed_at = failed_at or time.monotonic()
+                spent = time.monotonic() + wait - failed_at
+                if spent >= min(patience, patience_seconds, self._timeout):
                     raise UnavailableError(str(error)) from error.__cause__
             time.sleep(wait)
             pause = min(2 * pause, 2)

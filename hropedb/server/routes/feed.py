@@ -16,6 +16,7 @@ from hropedb.server.call import Call
 from hropedb.server.problems import problem
 from hropedb.server.routing import Routes
 from hropedb.storage import log
+from hropedb.versioning.checks import check_count
 
 routes = Routes("Changes")
 
@@ -61,8 +62,10 @@ def feed(call: Call, query: FeedQuery) -> Response:
     after = query.after
     if resumed := call.headers.get("last-event-id"):
         after = bodies.parse_json(resumed, "Last-Event-ID")
-    _, position = call.service.changes(query.prefix, after, 1)
-    events = _events(call, query.prefix, position if after is None else int(after))
+    newest = call.service.changes(query.prefix, None, 1)[1]
+    position = newest if after is None else check_count(after, "Last-Event-ID")
+    has_gap = not call.worker.store.backend.read(log.floor) <= position <= newest
+    events = _events(call, query.prefix, min(position, newest), has_gap)
     headers = {"cache-control": "no-store", "x-accel-buffering": "no"}
     return StreamingResponse(events, headers=headers, media_type="text/event-stream")
 
@@ -73,13 +76,13 @@ def _read(call: Call, prefix: str, after: int) -> tuple[str, int]:
     return "".join(events), position
 
 
-async def _events(call: Call, prefix: str, position: int) -> AsyncIterator[str]:
+async def _events(call: Call, prefix: str, position: int, has_gap: bool) -> AsyncIterator[str]:
     worker, clock = call.worker, asyncio.get_running_loop().time
     yield f"retry: 1000\nid: {position}\n\n"
+    if has_gap:
+        yield "event: gap\ndata: {}\n\n"
     heartbeat_at = clock() + _HEARTBEAT_SECONDS
     try:
-        if position < await worker.quick.insist(worker.store.backend.read, log.floor):
-            yield "event: gap\ndata: {}\n\n"
         while not worker.is_draining:
             moved, before = worker.upkeep.moved, position
             call.token = await worker.doorkeeper.identify(call.headers)
