@@ -159,6 +159,9 @@ class Backend(Protocol):
     def collecting(self) -> AbstractContextManager[None]:
         """Held by one gc or verify at a time, across processes, and freed if its holder dies."""
 
+    def check_keys(self) -> None:
+        """Raises if damage to a key may hide rows from the listings that gc and verify go by."""
+
     def disk_bytes(self) -> int: ...
 
     def compact(self) -> None: ...

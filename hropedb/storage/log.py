@@ -23,7 +23,7 @@ def raise_floor(writer: Writer, position: int) -> None:
 
 
 def check(backend: Backend) -> None:
-    """Raises if a ref that the log names can't be found: gc would take its history for garbage."""
+    """Raises if damage hides a row, or a ref that the log names: gc would take it for garbage."""
 
     def check_page(reader: Reader, after: int) -> list[Move]:
         moves = reader.changes(after, paging.PAGE_SIZE)
@@ -33,6 +33,7 @@ def check(backend: Backend) -> None:
                 raise CorruptionError(f"the record of {ref!r} of {name!r} is missing")
         return moves
 
+    backend.check_keys()
     for _ in paging.pages(backend.read, check_page, 0, lambda move: move.position):
         pass
 
