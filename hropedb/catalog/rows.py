@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from functools import cache, cached_property
+from functools import cache
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from sqlalchemy import (
     tuple_,
 )
 
+from hropedb import forking
 from hropedb.catalog import tables
 from hropedb.catalog.tables import authors, documents, postings, prefixes, refs, snapshots
 from hropedb.storage.paging import PAGE_SIZE
@@ -86,7 +87,7 @@ class Rows:
             [(*key, r.is_tag, tables.digest(r.snapshot)) for key, r in last.items() if r.snapshot],
         )
 
-    @cached_property
+    @forking.lazy
     def _prefixes(self) -> tuple[dict[str, int], set[int]]:
         listed = {name: number for number, name in self._connection.execute(select(prefixes))}
         return listed, set(map(len, listed))

@@ -12,6 +12,7 @@ import psycopg
 from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
+from psycopg.types.numeric import Int8BinaryDumper
 
 from hropedb import forking
 from hropedb.errors import CorruptionError, HropeError, InvalidInputError, UnavailableError
@@ -134,6 +135,8 @@ class Pool:
         with self._server.translating():
             connection = self._server.connect()
             connection.execute(_POOL_SETTINGS)
+        # One type for all integers, so that each statement is prepared once.
+        connection.adapters.register_dumper(int, Int8BinaryDumper)
         return connection
 
     @contextmanager

@@ -1,5 +1,6 @@
 """One transaction's statements, sent in as few round trips as can be."""
 
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import psycopg
@@ -12,6 +13,11 @@ Statement: TypeAlias = tuple[Any, ...]
 
 BEGIN_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 BEGIN_WRITE = "BEGIN ISOLATION LEVEL READ COMMITTED"
+
+
+def integers(values: Iterable[int]) -> str:
+    """A value for `$1::bigint[]`. The driver's own arrays vary in type, and are slow to make."""
+    return f"{{{','.join(map(str, values))}}}"
 
 
 class Session:

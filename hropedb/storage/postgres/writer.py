@@ -13,7 +13,7 @@ from hropedb.storage.postgres.reader import (
     PostgresReader,
     snapshot_key,
 )
-from hropedb.storage.postgres.session import BEGIN_WRITE, Session, Statement
+from hropedb.storage.postgres.session import BEGIN_WRITE, Session, Statement, integers
 from hropedb.storage.records import NO_NOTE, Action, Document, Move, Note, Record, Ref, pack
 
 _PILE_PACKS, _PILE_BYTES = 400, 800 << 10
@@ -137,7 +137,7 @@ class PostgresWriter(PostgresReader):
 
     def drop_changes(self, positions: Collection[int]) -> None:
         sql = "DELETE FROM hropedb_move WHERE position = ANY ($1::bigint[])"
-        self._session.later(sql, list(positions))
+        self._session.later(sql, integers(positions))
 
     def drop_ref(self, doc: Document, name: str) -> None:
         self._refs[doc.number, name] = None

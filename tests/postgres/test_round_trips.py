@@ -1,0 +1,81 @@
+"""Round trips, counted on the wire."""
+
+import pytest
+
+import hropedb
+from hropedb.storage.nodes import Nodes
+from tests.corpus import prose
+
+
+@pytest.fixture
+def db(proxy):
+    with hropedb.connect(proxy.url) as database:
+        yield database
+
+
+def trips(proxy, work):
+    before = proxy.trips
+    work()
+    return proxy.trips - before
+
+
+def test_a_small_commit_takes_two(db, proxy):
+    main = db.create("doc", "Hello")
+    side = main.fork("side")
+    assert trips(proxy, lambda: main.append("!", idempotency_key="k", meta={"a": 1})) == 2
+    assert trips(proxy, lambda: db.put("new", "x")) == 2
+    assert trips(proxy, lambda: side.append("?")) == 3
+    assert trips(proxy, main.read) == 2
+
+
+def test_a_transaction_of_many_documents_takes_few(db, proxy):
+    def write_all():
+        with db.transaction() as tx:
+            for number in range(100):
+                tx.append(f"doc{number}", f"{number}\n")
+
+    assert trips(proxy, write_all) <= 8  # with a step of packing
+    assert trips(proxy, write_all) <= 8
+
+
+def test_a_cold_read_takes_one_for_each_level(one, db, proxy):
+    text = prose(900_000)
+    one.put("doc", text)
+    for offset in range(0, len(text), 50_000):  # so that the leaves lie in many packs
+        text = text[:offset] + "#" + text[offset + 1 :]
+        one.branch("doc").edit([(offset, 1, "#")])
+    levels = 1 + one._service.look(lambda view: view.tree(one.checkout("doc")._record).level)
+    main = db.branch("doc")
+    main.read(0, 1)  # a connection's first use of a statement takes a trip to prepare it
+    db._service.nodes = Nodes()
+    assert levels >= 3
+    assert trips(proxy, main.read) <= levels + 2
+    assert main.read() == text
+
+
+def test_a_long_log_is_read_ahead(db, proxy):
+    with db.transaction() as tx:
+        for _ in range(500):
+            tx.append("doc", "x")
+    main = db.branch("doc")
+    assert trips(proxy, lambda: list(main.log())) < 30
+    assert trips(proxy, db.stats) < 40
+
+
+@pytest.mark.parametrize("key", [None, "key"])
+def test_a_commit_whose_answer_is_lost_is_not_sent_again(db, proxy, key):
+    main = db.create("doc", "a")
+    proxy.cut_at_trip = proxy.trips + 2
+    with pytest.raises(hropedb.UnavailableError, match="may have landed"):
+        main.append("b", idempotency_key=key)
+    if key:
+        main.append("b", idempotency_key=key)
+    assert main.read() == "ab"
+
+
+def test_a_link_lost_before_the_commit_goes_unnoticed(db, proxy):
+    main = db.create("doc", "a")
+    proxy.cut_at_trip = proxy.trips + 1
+    main.append("b")
+    proxy.cut_at_trip = proxy.trips + 1
+    assert main.read() == "ab"
