@@ -48,7 +48,7 @@ _uninitialised = ffi.new_allocator(should_clear_after_alloc=False)
 
 
 def pack_few(tree: Tree, most: int, cache: Any) -> tuple[bytes, bytes] | None:
-    """The pack and the fingerprints of a tree's new nodes, which it also caches, if they are few."""
+    """If a tree's new nodes are few, caches them and returns their pack and fingerprints."""
     out = _uninitialised("uint8_t[]", most << 13)
     size = counted(lib.hrope_pack_few(tree.node, most, cache, out))
     if not size:

@@ -7,22 +7,23 @@ before, a layer up. `pins` has the rule that makes this safe while others write.
 import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from hropedb.errors import CorruptionError, UnavailableError
 from hropedb.rope.calls import split_fingerprints
 from hropedb.rope.packing import Batch
 from hropedb.storage import paging, pins
-from hropedb.storage.backend import EVERYTHING, PACKING, Backend, Reader, Space, Writer
+from hropedb.storage.backend import EVERYTHING, PACKING, Backend, NewPack, Reader, Space, Writer
 from hropedb.storage.blobs import Effort
 from hropedb.storage.census import Census, Counted, find_indexed, list_packs, read_packs
-from hropedb.storage.nodes import Nodes, repack
+from hropedb.storage.nodes import Nodes, is_full_size, quick_packs, repack
 from hropedb.storage.records import Document, now_us
 from hropedb.storage.scratch import Scratch
 
 # One read decompresses a whole pack, so a merge stops at whichever of these it reaches first.
-_MERGED_BODY_BYTES = 8 << 20
-_MERGED_STORED_BYTES = 768 << 10
+_MERGED_BODY_BYTES = 4 << 20
+_MERGED_STORED_BYTES = 384 << 10
 _MERGED_NODES = 60_000
 _SMALL_STORED_BYTES = 96 << 10
 
@@ -33,8 +34,9 @@ class Freed(NamedTuple):
 
 
 class _Group(NamedTuple):
-    """Packs that are to be replaced by one."""
+    """Packs that are to be replaced together, by what `rewrite` makes of their live nodes."""
 
+    rewrite: Callable[[Batch], Iterable[NewPack]]
     packs: list[Counted]
     nodes: Batch
 
@@ -145,23 +147,31 @@ class _Collector:
 
     def run(self) -> Freed:
         """Sweeps only the packs that were there at the start, which no one else drops."""
-        packs, group = list_packs(self._backend, with_loose=False), _Group([], Batch())
+        packs = list_packs(self._backend, with_loose=False)
         self._mark(packs, lambda _: False)
+        # History gains much from a wide window and a high level. Uploads would only get slower.
+        groups = {
+            True: _Group(quick_packs, [], Batch()),
+            False: _Group(partial(repack, effort=Effort.TIGHT), [], Batch()),
+        }
         for pack in read_packs(self._backend, packs):
             names = split_fingerprints(pack.nodes.fingerprints())
+            is_upload = pack.is_settled and is_full_size(pack.body_bytes)
             is_large = pack.stored_bytes >= _SMALL_STORED_BYTES or (
                 pack.body_bytes >= _MERGED_BODY_BYTES // 2
             )
-            if is_large and self._can_stay(pack, names):
+            if (is_upload or is_large) and self._can_stay(pack, names):
                 self._keep(names)
                 continue
+            group = groups[is_upload]
             group.packs.append(pack)
             group.nodes.extend(pack.nodes)
             if group.is_full:
                 self._replace(group)
-                group = _Group([], Batch())
-        if group.packs:
-            self._replace(group)
+                groups[is_upload] = _Group(group.rewrite, [], Batch())
+        for group in groups.values():
+            if group.packs:
+                self._replace(group)
         return self._freed
 
     def _can_stay(self, pack: Counted, names: list[bytes]) -> bool:
@@ -178,7 +188,7 @@ class _Collector:
             self._keep(names)
             return
         wanted = list(map(self._is_wanted, names))
-        fresh = repack(group.nodes.select(wanted), Effort.TIGHT)
+        fresh = list(group.rewrite(group.nodes.select(wanted)))
 
         def swap(writer: Writer) -> None:
             if writer.value(Space.SETTINGS, pins.COLLECTOR) != self._token:

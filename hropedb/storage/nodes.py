@@ -186,8 +186,17 @@ def _loose_pack(body: bytes, fingerprints: bytes) -> NewPack:
 
 def _quick_pack(cut: tuple[bytes, bytes]) -> NewPack:
     body, fingerprints = cut
-    is_full = len(body) > PACK_BYTES * 0.9
-    return NewPack(blobs.seal(body, Effort.QUICK, settled=is_full), fingerprints, loose=False)
+    blob = blobs.seal(body, Effort.QUICK, settled=is_full_size(len(body)))
+    return NewPack(blob, fingerprints, loose=False)
+
+
+def quick_packs(batch: Batch) -> Iterable[NewPack]:
+    return map(_quick_pack, batch.bodies(PACK_BYTES))
+
+
+def is_full_size(body_bytes: int) -> bool:
+    """Whether a body is of the size that a large write is cut into."""
+    return 0.9 * PACK_BYTES < body_bytes < 1.1 * PACK_BYTES
 
 
 def repack(batch: Batch, effort: Effort) -> list[NewPack]:

@@ -159,7 +159,7 @@ class Table:
                 return
 
     def flush(self) -> int:
-        """Returns the size of the entry that it wrote, or 0 if it folded or had nothing to write."""
+        """Returns the size of the new entry, or 0 if it folded or had nothing to write."""
         overlay = self._overlay
         if (
             self.must_fold
