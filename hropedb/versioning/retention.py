@@ -70,9 +70,8 @@ def rule_for(rules: dict[str, Retention], doc: str) -> Retention:
 def collect_garbage(backend: Backend, nodes: Nodes, dry_run: bool) -> GcReport:
     with backend.collecting(), Scratch() as doomed:
         log.check(backend)
-        with Scratch() as marks:
-            pruner = _Pruner(backend, dry_run, marks, doomed)
-            pruner.run()
+        pruner = _Pruner(backend, dry_run, doomed)
+        pruner.run()
         if not dry_run:
             idempotency.drop_expired(backend)
         freed = collector.collect(backend, nodes, dry_run, pruner.is_doomed)
@@ -149,8 +148,8 @@ class _Survivors:
 class _Pruner:
     """Applies the rules a document at a time. In a dry run it only notes what it would drop."""
 
-    def __init__(self, backend: Backend, dry_run: bool, marks: Scratch, doomed: Scratch) -> None:
-        self._backend, self._dry_run, self._marks, self._doomed = backend, dry_run, marks, doomed
+    def __init__(self, backend: Backend, dry_run: bool, doomed: Scratch) -> None:
+        self._backend, self._dry_run, self._doomed = backend, dry_run, doomed
         self._rules = backend.read(load_rules)
         self.branches = self.snapshots = 0
 
@@ -160,21 +159,25 @@ class _Pruner:
     def run(self) -> None:
         self._backend.settle_log()
         for doc in paging.documents(self._backend.read):
-            rule = rule_for(self._rules, doc.name)
-            if rule.max_idle is not None:
-                self._expire_branches(_Survivors(doc, rule, now_us(), self._marks))
-            survivors = _Survivors(doc, rule, now_us(), self._marks)
-            self._backend.read(
-                partial(survivors.mark, without_idle=self._dry_run and not rule.undo_window)
-            )
-            for keys in paging.snapshot_keys(self._backend.read, doc) if survivors.met_gap else ():
-                self._backend.read(partial(survivors.check_others, keys=keys))
-            for keys in paging.snapshot_keys(self._backend.read, doc):
-                self._drop_snapshots(survivors, [key for key in keys if key not in survivors])
-            if not self._dry_run:
-                self._forget_moves(survivors)
+            with Scratch() as marks:
+                self._prune(doc, marks)
         if not self._dry_run:
             self._forget_prunes()
+
+    def _prune(self, doc: Document, marks: Scratch) -> None:
+        rule = rule_for(self._rules, doc.name)
+        if rule.max_idle is not None:
+            self._expire_branches(_Survivors(doc, rule, now_us(), marks))
+        survivors = _Survivors(doc, rule, now_us(), marks)
+        self._backend.read(
+            partial(survivors.mark, without_idle=self._dry_run and not rule.undo_window)
+        )
+        for keys in paging.snapshot_keys(self._backend.read, doc) if survivors.met_gap else ():
+            self._backend.read(partial(survivors.check_others, keys=keys))
+        for keys in paging.snapshot_keys(self._backend.read, doc):
+            self._drop_snapshots(survivors, [key for key in keys if key not in survivors])
+        if not self._dry_run:
+            self._forget_moves(survivors)
 
     def _expire_branches(self, survivors: _Survivors) -> None:
         doc = survivors.doc

@@ -79,13 +79,15 @@ def test_only_writers_of_one_document_wait(one, other, stopped, start, waits_for
         for number in range(20):
             assert not waits_for(start(other.append, f"b{number % 10}", "2"), backend)
         assert not waits_for(start(other.checkout, "a"), backend)
-        assert waits_for(late := start(other.append, "a", "3"), backend)
+        late = start(other.append, "a", "3")
+        assert waits_for(late, backend)
     assert late.result().read() == "123"
 
 
 def test_two_who_make_one_document_or_use_one_key(one, other, stopped, start, waits_for):
     with stopped(lambda: one.append("a", "1", idempotency_key="key")) as backend:
-        assert waits_for(again := start(other.append, "a", "1", idempotency_key="key"), backend)
+        again = start(other.append, "a", "1", idempotency_key="key")
+        assert waits_for(again, backend)
     assert again.result().id == one.checkout("a").id
     assert one.checkout("a").read() == "1"
 
@@ -96,7 +98,8 @@ def test_everything_excludes_every_other_write(one, other, stopped, start, waits
 
     for first, second in ([(), (EVERYTHING,)], [(EVERYTHING,), ()], [(EVERYTHING,), ("doc",)]):
         with stopped(write(one, *first)) as backend:
-            assert waits_for(waiting := start(write(other, *second)), backend)
+            waiting = start(write(other, *second))
+            assert waits_for(waiting, backend)
         waiting.result(PATIENCE)
 
 
@@ -105,7 +108,8 @@ def test_the_log_never_passes_an_entry_that_commits_late(one, other, stopped, st
     with stopped(lambda: one.put("early", "x")) as process:
         other.put("late", "x")
         assert backend.read(lambda reader: reader.changes(0, 10)) == []
-        assert waits_for(feed := start(lambda: [move.doc for move in other.changes()]), process)
+        feed = start(lambda: [move.doc for move in other.changes()])
+        assert waits_for(feed, process)
         start(other.put, "meanwhile", "x").result(PATIENCE)
     assert feed.result() == ["early", "late", "meanwhile"]
 
@@ -119,7 +123,8 @@ def test_a_commit_may_rely_on_a_loose_pack_that_is_being_packed_and_collected(
     with stopped(lambda: one.put("kept", text)) as backend:
         assert one._service.nodes.written == 0
         other._service.backend.write(other._service.nodes.pack_loose, [PACKING])
-        assert waits_for(collecting := start(other.gc), backend)
+        collecting = start(other.gc)
+        assert waits_for(collecting, backend)
     assert collecting.result().nodes == 0
     assert other.checkout("kept").read() == text
     assert other.verify().problems == []

@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 import traceback
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import psycopg
@@ -22,7 +23,7 @@ def sql(url, statement):
 
 def test_servers_that_start_together_migrate_once(url):
     code = (
-        "import sys, hropedb, hropedb.catalog.postgres, alembic.command; print(flush=True); input();"
+        "import sys, hropedb.catalog.postgres, alembic.command; print(flush=True); input();"
         "db = hropedb.connect(sys.argv[1]); db.append('doc', 'x'); assert list(db.snapshots())"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
@@ -118,8 +119,9 @@ def test_a_full_pool_is_an_error_and_not_a_hang(url, monkeypatch):
     monkeypatch.setattr(connections, "POOL_SIZE", 1)
     monkeypatch.setattr(connections, "WAIT_SECONDS", 0.01)
     with hropedb.connect(url) as db:
-        with db._service.backend._pool.connection():
-            pytest.raises(hropedb.UnavailableError, db.docs).match("busy")
+        pool = db._service.backend._pool
+        with pool.connection(), pytest.raises(hropedb.UnavailableError, match="busy"):
+            db.docs()
         assert db.docs() == []
 
 
@@ -190,6 +192,26 @@ def test_purged_text_leaves_the_tables_files(cluster):
         db.compact()
         assert files_with_it() == []
         assert next(db.snapshots("kept")).read() == "plain"
+
+
+def test_a_pushed_store_survives_pg_dump_and_comes_back(cluster, embedded, tmp_path):
+    main = embedded.create("doc", os.urandom(300_000), author="ann")
+    main.fork("side").append(b"more", meta={"step": 1})
+    main.tag("v1")
+    source, copy = (cluster.url.removesuffix("postgres") + name for name in ("source", "copy"))
+    sql(cluster.url, "CREATE DATABASE source")
+    sql(cluster.url, "CREATE DATABASE copy")
+    embedded.push(source)
+    programs = Path((cluster.data / "postmaster.opts").read_text().split()[0]).parent
+    dump = subprocess.check_output([programs / "pg_dump", "--format=custom", source])
+    subprocess.run([programs / "pg_restore", "--dbname", copy], input=dump, check=True)
+    with hropedb.connect(copy, create=False) as db, hropedb.connect(tmp_path / "back") as back:
+        assert [s.id for s in db.snapshots()] == [s.id for s in embedded.snapshots()]
+        db.append("doc", b"!")
+        db.push(back)
+        assert back.checkout("doc").read() == main.read() + b"!"
+        assert (back.branches("doc"), back.tags("doc")) == (["main", "side"], ["v1"])
+        assert db.verify().problems == []
 
 
 def test_names_list_by_code_point_whatever_the_databases_collation(cluster):
