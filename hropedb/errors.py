@@ -14,10 +14,7 @@ HropeError
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
-
-if TYPE_CHECKING:
-    from hropedb.versioning.sync.report import SyncReport
+from typing import Any, ClassVar, NamedTuple
 
 
 class HropeError(Exception):
@@ -86,7 +83,8 @@ class SyncConflictError(ConflictError):
     """A push or pull left some branches or tags as they were. It did all the rest: see `report`."""
 
     code = "sync_conflict"
-    report: "SyncReport"
+    report: Any
+    """The `SyncReport`."""
 
 
 class InvalidInputError(HropeError, ValueError):

@@ -1,6 +1,7 @@
 import pytest
 
 import hropedb
+from tests.backends.http import serving
 
 
 @pytest.fixture
@@ -18,3 +19,10 @@ def target(tmp_path):
 @pytest.fixture(params=["push", "pull"])
 def direction(request):
     return request.param
+
+
+@pytest.fixture
+def remote(target, tmp_path):
+    """`target`, through a server."""
+    with serving(tmp_path / "target") as url, hropedb.connect(url) as db:
+        yield db

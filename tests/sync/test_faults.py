@@ -1,5 +1,6 @@
 """Interruptions, gc on either side, and peers that send what they should not."""
 
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
@@ -113,6 +114,22 @@ def test_gc_on_both_sides_between_any_two_calls(source, target, direction, small
     assert len(list(source.checkout("a").log())) == 1
 
 
+def test_syncs_race_each_other_and_gc_on_every_backend(source, db, small_requests):
+    fill(source)
+    db.put("garbage", source.checkout("b").read())
+    db.delete("garbage", purge=True)
+    db.set_retention(undo_window=timedelta(0))
+    with ThreadPoolExecutor() as pool:
+        pushes = [pool.submit(source.push, db) for _ in range(2)]
+        for _ in range(20):
+            if not all(push.done() for push in pushes):
+                db.gc()
+    assert [push.result().refused for push in pushes] == [[], []]
+    db.gc()
+    assert contents(db) == contents(source)
+    assert db.verify().problems == []
+
+
 def test_a_purge_on_either_side_during_the_sync(source, target):
     target.put("donor", data := noise(200_000))
     source.put("copy", data)
@@ -167,7 +184,7 @@ def part_for(parent, content="é new", pieces=None, **changes):
     rope, data = Rope(content), content.encode() if isinstance(content, str) else content
     facts = rope.kind, rope.fingerprint, len(rope), len(data), (parent.id,), now_us() + 1000
     record = Record("", "doc", *facts, Note())._replace(**changes)
-    root, body = bytes.fromhex(rope.fingerprint), record.body()
+    root, body = bytes.fromhex(record.fingerprint), record.body()
     return Part("doc", rope.kind, root, 0, pieces or [data], snapshot_id("doc", body), body)
 
 
@@ -183,6 +200,7 @@ BAD_PARTS = {
     "id": lambda p: part_for(p)._replace(snapshot="0" * 64),
     "content": lambda p: part_for(p, pieces=[b"other!"]),
     "fingerprint": lambda p: part_for(p, fingerprint=Rope("é old").fingerprint),
+    "the draft of another": lambda p: part_for(p)._replace(fingerprint=bytes(32)),
     "length": lambda p: part_for(p, length=6),
     "size": lambda p: part_for(p, size_bytes=5),
     "a float for a length": lambda p: part_for(p, length=5.0),
@@ -238,6 +256,15 @@ def test_a_stored_subtree_can_not_pose_as_a_root(target):
     assert root.level == 2
     with pytest.raises(InvalidInputError, match="canonical tree"):
         peer.receive([part])
+
+
+@pytest.mark.parametrize(
+    ("level", "offset"), [(0, 0), (9, 0), (1, 1), (1, -1), (1, 2**63), (2**63, 0)]
+)
+def test_an_outline_of_no_node_is_refused(target, level, offset):
+    origin = Origin("doc", target.put("doc", noise(200_000)).id)
+    with pytest.raises(InvalidInputError):
+        target._service.sync_peer().outline(origin, level, [offset])
 
 
 def test_a_ref_moves_only_to_what_has_arrived(target):

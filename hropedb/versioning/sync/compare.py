@@ -136,7 +136,7 @@ class Comparison:
     def _match(
         self, items: list[Node | Copy], olds: list[Node], level: int
     ) -> tuple[list[Node | Copy], list[Node]]:
-        """Turns the nodes that the receiver has into copies. Returns the old nodes worth opening."""
+        """Turns the nodes that the receiver has into copies. Also returns the old ones to open."""
         known: dict[bytes, Node] = {}
         for old in olds:
             known.setdefault(old.fingerprint, old)

@@ -126,6 +126,8 @@ def _record_of(part: Part) -> Record | None:
     record = parse_record(part.doc, part.body)
     if record.id != part.snapshot:
         raise refusal(record, f"it was sent as {part.snapshot[:12]!r}")
+    if record.fingerprint != part.fingerprint.hex():
+        raise refusal(record, "it was sent with the content of another")
     return record
 
 
