@@ -120,6 +120,26 @@ def test_a_cancelled_upload_stops_and_writes_nothing(db, gate, in_transaction):
     assert file.tell() == 0
 
 
+def test_a_cancelled_import_stops_at_its_next_step(db, gate, tmp_path):
+    (tmp_path / "in").mkdir()
+    for number in range(3):
+        (tmp_path / f"in/{number}").write_text("content")
+    reports = []
+
+    def progress(done, total):
+        reports.append(done)
+        gate.reached.set()
+        assert gate.opened.wait(30)
+
+    async def main():
+        await gate.cancel_inside(None, db.import_folder(tmp_path / "in", progress=progress))
+        gate.opened.set()
+        await db.close()
+
+    asyncio.run(main())
+    assert len(reports) == 1
+
+
 @pytest.mark.parametrize("ending", ["dropped", "aclose", "cancel"])
 def test_a_stream_is_released_however_it_ends(db, gate, ending):
     async def first(chunks):

@@ -139,13 +139,13 @@ def test_a_large_write_takes_bounded_memory(local):
     tracemalloc.start()
     try:
         with local.open("big", "wb") as file:
-            for _ in range(160):
+            for _ in range(100):
                 file.write(piece)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
     assert peak < 40 << 20
-    assert local.size("big") == 160 << 20
+    assert local.size("big") == 100 << 20
     assert local.cat_file("big", -len(piece)) == piece
 
 

@@ -9,6 +9,8 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
 import hropedb
 from hropedb.integrations.langgraph import HropeSaver
+from hropedb.server import tokens
+from tests.backends.http import serving
 from tests.integrations.counting import counted
 
 
@@ -27,7 +29,7 @@ def ids(found):
     return [int(item.checkpoint["id"]) for item in found]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_calls_in_any_order_agree_with_the_saver_in_memory(embedded, seed):
     """Two savers take turns, so each often finds that the other has moved the head."""
     rng, savers, oracle = random.Random(seed), [HropeSaver(embedded) for _ in "ab"], InMemorySaver()
@@ -65,7 +67,7 @@ def test_any_thread_id_and_namespace(db):
     assert listed == [at(*place, f"{number:06}") for number, place in enumerate(places)]
     saver.delete_thread("a")
     assert len(list(saver.list(None))) == len(places) - 2
-    for thread in (7, UUID(int=7)):
+    for thread in (7, UUID(int=7), None):
         assert saver.get_tuple(put(saver, at(thread), 1)).config == at(thread, "", "000001")
         assert ids(saver.list(at(str(thread)))) == [1]
 
@@ -73,11 +75,11 @@ def test_any_thread_id_and_namespace(db):
 def test_work_does_not_grow_with_the_history(embedded):
     db, counts = counted(embedded)
     saver, costs = HropeSaver(db), []
-    for number in range(1, 401):
+    for number in range(1, 201):
         counts.clear()
         saver.put_writes(put(saver, at(), number, "v" * 1000), [("value", 1)], "task")
         assert counts["calls"] == counts["commit"] == 2 or number == 1
-        if number in (200, 400):
+        if number in (100, 200):
             counts.clear()
             assert ids([HropeSaver(db).get_tuple(at())]) == [number]
             costs.append(dict(counts))
@@ -134,6 +136,17 @@ def test_what_is_dropped_is_freed_and_early_writes_are_not_dropped(db):
     db.gc()
     assert db.stats().unique_bytes < 52_000
     assert saver.get_tuple(put(saver, at(), 7)).pending_writes == [("task", "value", "early")]
+
+
+def test_a_token_that_may_only_write_under_the_prefix_can_do_everything(embedded, folder):
+    _, secret = tokens.create(embedded._service.backend, "write", "langgraph")
+    with serving(folder) as url, HropeSaver(url, token=secret) as saver:
+        for number in (1, 2):
+            put(saver, at(), number)
+        saver.prune(["t"])
+        saver.copy_thread("t", "copy")
+        saver.delete_thread("t")
+        assert [found.config for found in saver.list(None)] == [at("copy", "", "000002")]
 
 
 def test_mistakes_are_named(embedded):

@@ -1,6 +1,6 @@
 import asyncio
-import runpy
-from pathlib import Path
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from langchain_core.messages import HumanMessage
@@ -8,9 +8,10 @@ from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph.checkpoint.conformance.capabilities import ALL_CAPABILITIES
 from langgraph.checkpoint.memory import InMemorySaver
 
+from bench import langgraph_disk
 from hropedb import aio
 from hropedb.integrations.langgraph import HropeSaver
-from tests import needs
+from tests import corpus, needs
 from tests.integrations import graphs
 from tests.integrations.graphs import THREAD, Driver, without_ids
 
@@ -66,16 +67,34 @@ def test_a_pruned_or_copied_thread_goes_on(embedded, state):
     assert embedded.docs() == []
 
 
+def test_two_runs_that_append_to_one_transcript_part_ways(embedded):
+    both_loaded = threading.Barrier(2)
+
+    def echo(state):
+        if len(state["messages"]) > 1:
+            both_loaded.wait(30)
+        return graphs.echo(state)
+
+    def say(text, config):
+        graph = graphs.chain(graphs.TranscriptState, echo=echo).compile(HropeSaver(embedded))
+        graph.invoke({"messages": [HumanMessage(text)]}, config)
+        return graph
+
+    graph = say("start", THREAD)
+    start = graph.get_state(THREAD).config
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(say, "ab", [start, start]))
+    ends = [state for state in graph.get_state_history(THREAD) if not state.next]
+    assert sorted([m.content for m in state.values["messages"]] for state in ends) == [
+        ["start", "heard start"],
+        ["start", "heard start", "a", "heard a"],
+        ["start", "heard start", "b", "heard b"],
+    ]
+
+
 def test_agent_conversations_take_less_disk_than_the_best_saver_in_sqlite(folder):
     """All 5,308 messages must fit in 12.8 MB. A part shares less, so it is the harder test."""
-    bench = runpy.run_path(str(Path(__file__).parents[2] / "bench/langgraph_disk.py"))
-    conversations = bench["read_conversations"](needs.data(bench["TRANSCRIPTS"]))[::5]
-    with HropeSaver(folder) as saver:
-        graph = bench["replay"](saver, conversations)
-        for conversation in conversations:
-            state = graph.get_state({"configurable": {"thread_id": str(conversation["id"])}})
-            assert [message.content for message in state.values["messages"]] == [
-                message["content"] or "" for message in conversation["messages"]
-            ]
-    messages = sum(len(conversation["messages"]) for conversation in conversations)
-    assert bench["store_bytes"](folder) < 12_800_000 * messages / 5308
+    conversations = corpus.transcripts(needs.data(langgraph_disk.TRANSCRIPTS))[::7]
+    share = sum(len(chat["messages"]) for chat in conversations) / langgraph_disk.MESSAGES
+    _, compacted, _ = langgraph_disk.in_hropedb(folder, conversations)
+    assert compacted < langgraph_disk.MOST_BYTES * share

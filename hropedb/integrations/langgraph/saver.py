@@ -42,6 +42,10 @@ def _owner(config: RunnableConfig) -> Owner:
     return Owner(str(configurable["thread_id"]), configurable.get("checkpoint_ns") or "")
 
 
+def _is_one_ledger(place: dict[str, Any]) -> bool:
+    return "thread_id" in place and place.get("checkpoint_ns") is not None
+
+
 def _config(thread_id: Any, namespace: str, checkpoint_id: str) -> RunnableConfig:
     place = {"thread_id": thread_id, "checkpoint_ns": namespace, "checkpoint_id": checkpoint_id}
     return {"configurable": place}
@@ -139,20 +143,17 @@ class HropeSaver(BaseCheckpointSaver[Any]):
         return next(self.list({"configurable": place}, limit=1), None)
 
     def _matches(
-        self, doc: str, place: Mapping[str, Any], filter: Mapping[str, Any], before: str | None
+        self, doc: str, place: dict[str, Any], filter: Mapping[str, Any], before: str | None
     ) -> Iterator[CheckpointTuple]:
         """Those of one ledger, newest first. If its version is dropped, it goes on in the next."""
 
         def read(before: str | None) -> Iterator[CheckpointTuple]:
             if not (ledger := self._threads.ledger(doc)):
                 return
-            thread_id, namespace = place.get("thread_id"), place.get("checkpoint_ns")
-            if thread_id is None or namespace is None:
-                owner = ledger.owner()
-                thread_id = owner.thread_id if thread_id is None else thread_id
-                namespace = owner.namespace
-                if place.get("checkpoint_ns") not in (None, namespace):
-                    return
+            owner = _owner({"configurable": place}) if _is_one_ledger(place) else ledger.owner()
+            thread_id, namespace = place.get("thread_id", owner.thread_id), owner.namespace
+            if place.get("checkpoint_ns") not in (None, namespace):
+                return
             for entry in ledger.entries(before, only=place.get("checkpoint_id")):
                 metadata = self._metadata(entry) if filter else {}
                 if all(metadata.get(key) == value for key, value in filter.items()):
@@ -181,11 +182,10 @@ class HropeSaver(BaseCheckpointSaver[Any]):
     ) -> Iterator[CheckpointTuple]:
         """Newest first, across all the threads and namespaces that `config` leaves open."""
         place = (config or {}).get("configurable", {})
-        thread_id, namespace = place.get("thread_id"), place.get("checkpoint_ns")
-        if thread_id is None or namespace is None:
-            docs = self._threads.names(None if thread_id is None else str(thread_id))
+        if _is_one_ledger(place):
+            docs = iter([self._threads.name(_owner({"configurable": place}))])
         else:
-            docs = iter([self._threads.name(Owner(str(thread_id), namespace))])
+            docs = self._threads.names(str(place["thread_id"]) if "thread_id" in place else None)
         before_id = get_checkpoint_id(before) if before else None
         yield from islice(
             heapq.merge(
