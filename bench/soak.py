@@ -1,6 +1,6 @@
 """64 clients read, edit, append, fork, compare and follow one server for five minutes.
 
-    python bench/soak.py [SECONDS] [STORE]
+    python -m bench.soak [SECONDS] [STORE]
 
 Every answer is checked against a plain string, and gc runs twice a minute. It fails on any error,
 and if the server's heap in the last quarter is over a tenth above that of the third, by when the
@@ -20,9 +20,9 @@ from pydoc_data.topics import topics
 from statistics import median
 
 import uvloop
-from http_load import Connection, drive, request, serving
 
 import hropedb
+from bench.http_load import Connection, drive, request, serving
 from hropedb.cli.output import print_table
 
 CLIENTS, SHARED_CHATS = 64, 4

@@ -7,6 +7,7 @@ from functools import cache
 from importlib import import_module
 
 from fastapi import FastAPI
+from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
@@ -36,6 +37,13 @@ _ROUTE_MODULES = (
 _GATEWAY_MODULE = "gateway.routes"
 
 
+class _Name(PathConvertor):
+    regex = "(?s:.*)"  # a line feed too, so that the name's own check says what is wrong
+
+
+register_url_convertor("hropedb_doc", _Name())
+
+
 def create_app(settings: Settings) -> FastAPI:
     modules = (*_ROUTE_MODULES, _GATEWAY_MODULE) if settings.engines else _ROUTE_MODULES
     endpoints = [
@@ -62,7 +70,7 @@ def create_app(settings: Settings) -> FastAPI:
 
     return FastAPI(
         routes=[
-            Route(path.replace("{doc}", "{doc:path}"), Resource(path, sharing))
+            Route(path.replace("{doc}", "{doc:hropedb_doc}"), Resource(path, sharing))
             for path, sharing in by_path.items()
         ],
         lifespan=lifespan,

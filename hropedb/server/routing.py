@@ -95,7 +95,7 @@ class Endpoint:
 
 
 def _doc_in(scope: Scope, start: int) -> str:
-    """The router's own match would drop a last line feed, and hide bytes that are not UTF-8."""
+    """The decoded path hides bytes that are not UTF-8, which would make two names one."""
     path: str = scope["path"]
     if "\ufffd" in path:
         path = unquote(scope["raw_path"].decode("latin-1"), errors="surrogateescape")

@@ -11,6 +11,8 @@ from hropedb.errors import AccessError, NotFoundError
 from hropedb.server import run
 from hropedb.server.auth import FRESH_SECONDS
 from hropedb.server.settings import Settings
+from hropedb.versioning.service import Query
+from hropedb.versioning.sync.wire import encode
 from tests.backends.http import serving
 from tests.server.helpers import cli, client, events, make_token, problem, revoke_token
 
@@ -46,6 +48,8 @@ def attempts(doc):
         "POST /v1/batch": [{"json": {"operations": [op]}} for op in operations],
         "PUT /v1/retention": [{"json": {"prefix": doc, "keep_last": 1}}],
         "POST /v1/chat/completions": [{"json": chat}],
+        "POST /v1/sync": [{"params": {"call": "find"}, "content": encode([[(doc, "main")]])}],
+        "POST /v1/branch-exports": [{"json": {"docs": [doc]}}, {"json": {"prefix": doc}}],
         "POST /v1/exports": [{"json": {"requests": [{"id": "r", "chunks": [doc]}]}}],
     }
 
@@ -140,7 +144,7 @@ def test_listings_stop_at_the_prefix(team1, tenants):
 
     cursor, found = None, []
     while cursor is not None or not found:
-        page = team1._service.search(hropedb.versioning.service.Query(), cursor, 1)
+        page = team1._service.search(Query(), cursor, 1)
         cursor, found = page.cursor, [*found, *(record.doc for record in page.items)]
     assert found == own[::-1]
 

@@ -75,4 +75,3 @@ def test_every_acknowledged_append_is_there_exactly_once(tmp_path):
     assert set(stored.values()) == {1}
     assert set(acknowledged) <= set(stored) <= {*acknowledged, *unsure}
     assert sum(report.snapshots for report in collections) > 0
-    print(f"{len(acknowledged)} acknowledged, {len(unsure)} unsure, {len(collections)} gc runs")

@@ -155,4 +155,4 @@ def test_the_catalog_and_gc_need_no_caller(folder, embedded):
         eventually(lambda: len(list(embedded.branch("a").log())) == 1)
         eventually(lambda: metric(api, done) > before)
     with closing(sqlite3.connect(folder / "catalog.sqlite", timeout=60)) as catalog:
-        assert catalog.execute("SELECT count(*) FROM snapshots").fetchone()[0] >= 1
+        assert catalog.execute("SELECT count(*) FROM hropedb_snapshots").fetchone()[0] >= 1

@@ -14,7 +14,13 @@ class SyncQuery(schemas.Query):
     call: str
 
 
-@routes.add("POST", "/v1/sync", "read", takes=[wire.MEDIA_TYPE], answers=[wire.MEDIA_TYPE])
+@routes.add(
+    "POST",
+    "/v1/sync",
+    "read",
+    takes=[wire.MEDIA_TYPE, "application/octet-stream"],
+    answers=[wire.MEDIA_TYPE],
+)
 async def sync(call: Call, query: SyncQuery) -> Response:
     """One step of a push or a pull. Private: its messages may change with any release.
 

@@ -9,7 +9,7 @@ from starlette.responses import Response
 from typing_extensions import TypedDict
 
 from hropedb.errors import AlreadyExistsError, ConflictError, InvalidInputError, NotFoundError
-from hropedb.rope.content import FLAT_TYPES, Kind, kind_of, mixed_kinds
+from hropedb.rope.content import FLAT_TYPES, Flat, Kind, kind_of, mixed_kinds
 from hropedb.sdk.remote import wire
 from hropedb.sdk.remote.wire_operations import WHOLE_CONTENT, decode_operation, is_attachment
 from hropedb.server import bodies, schemas, write_schemas
@@ -167,15 +167,17 @@ async def _receive_attachments(
     for op in operations:
         if field := _attachment_field(op):
             given, asked = getattr(op, field), getattr(op, "kind", None)
-            if (exact := given.get("kind")) and asked not in (None, exact):
-                raise mixed_kinds(exact, asked)
-            received = await uploads.receive(
-                pieces.content(), op.doc, given["attached"], asked or exact, made.get(op.doc)
-            )
+            kinds = given["attached"], asked, made.get(op.doc)
+            received = await uploads.receive(pieces.content(), op.doc, *kinds)
+            if given.get("kind", _kind_of(received)) != _kind_of(received):
+                raise mixed_kinds(given["kind"], _kind_of(received))
             setattr(op, field, received)
         if isinstance(op, ops.Write) and isinstance(op.content, (*FLAT_TYPES, Staged)):
-            own = op.content.tree.kind if isinstance(op.content, Staged) else kind_of(op.content)
-            made.setdefault(op.doc, op.kind or own)
+            made.setdefault(op.doc, op.kind or _kind_of(op.content))
+
+
+def _kind_of(content: "Flat | Staged") -> Kind:
+    return content.tree.kind if isinstance(content, Staged) else kind_of(content)
 
 
 @routes.add("POST", "/v1/appends/{doc}", "write", **_RAW)
