@@ -156,7 +156,7 @@ class Backend(Protocol):
     def settle_log(self) -> None:
         """Makes every write that has returned visible to `changes` and `last_position`."""
 
-    def collecting(self) -> AbstractContextManager[None]:
+    def collecting(self) -> AbstractContextManager[object]:
         """Held by one gc or verify at a time, across processes, and freed if its holder dies."""
 
     def check_keys(self) -> None:

@@ -55,14 +55,18 @@ class Receipt:
         if digest != self._digest:
             raise ConflictError("that idempotency key was used for another write")
         records: list[Record | None] = []
+        purged = 0
         for op, result in zip(self._operations, results, strict=True):
             doc = reader.document(op.doc)
             if result and (doc is None or doc.number != result[0]):
-                return None
+                purged += 1
+                continue
             records.append(reader.snapshot(doc, result[1].hex()) if result and doc else None)
             if result and records[-1] is None:
                 raise ConflictError("that write has landed, and retention has dropped its snapshot")
-        return records
+        if purged and any(records):  # doing it again would do the rest of it twice
+            raise ConflictError("that write has landed, and a purge has taken part of it")
+        return None if purged else records
 
     def keep(self, writer: Writer, records: list[Record | None]) -> None:
         results = []

@@ -23,6 +23,7 @@ def fill(db):
     db.delete("gone", purge=True)
     db.branch("a").fork("draft").edit([(10, 2, "§")])
     db.put("b", "small")
+    db.append("b", "and loose")
 
 
 def transact(db):

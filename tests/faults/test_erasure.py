@@ -28,6 +28,19 @@ def found_in(folder):
     return {part for part, secret in SECRETS.items() if any(secret.encode() in t for t in texts)}
 
 
+def test_a_retry_after_a_purge_does_not_write_twice_to_the_other_documents(db):
+    def write():
+        with db.transaction(idempotency_key="once") as tx:
+            tx.append("purged", "x")
+            tx.append("kept", "y")
+
+    write()
+    db.delete("purged", purge=True)
+    with pytest.raises(hropedb.ConflictError, match="purge"):
+        write()
+    assert (db.docs(), db.branch("kept").read()) == (["kept"], "y")
+
+
 @pytest.mark.parametrize("form", ["loose", "packed", "collected"])
 @pytest.mark.parametrize("removal", ["purge", "delete, then purge", "undo window"])
 def test_purged_text_is_in_no_file(folder, request, form, removal):

@@ -61,7 +61,7 @@ class FolderBackend:
     def settle_log(self) -> None:
         """With one writer at a time, the log is always settled."""
 
-    def collecting(self) -> AbstractContextManager[None]:
+    def collecting(self) -> AbstractContextManager[object]:
         return self._environment.collecting()
 
     def check_keys(self) -> None:

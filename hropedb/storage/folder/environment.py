@@ -3,10 +3,11 @@
 import fcntl
 import os
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from io import FileIO
 from pathlib import Path
 from typing import TypeVar
+from weakref import WeakSet
 
 import lmdb
 
@@ -16,7 +17,6 @@ from hropedb.storage.folder.files import (
     LOCK_FILE,
     Databases,
     Files,
-    descriptor_of,
     open_files,
     sync_path,
     used_bytes,
@@ -42,7 +42,7 @@ class Environment:
         self.folder = folder
         self.connections = 0
         self.gate = Gate()
-        self._collector = threading.Lock()
+        self._lock_files: WeakSet[FileIO] = WeakSet()
         self._files: Files | None = None
         self._attachment: int | None = None
         self._writes = 0
@@ -108,6 +108,7 @@ class Environment:
     def _attach(self, mode: int) -> Files:
         if not self.connections:
             raise UnavailableError(f"the connection to {self.folder} is closed")
+        self._shut_down()
         try:
             self._attachment = os.open(self.folder, os.O_RDONLY)
             fcntl.flock(self._attachment, mode)
@@ -146,10 +147,10 @@ class Environment:
         """Swaps in the data file that `make` writes. No other process may have the store open."""
 
         def replace() -> None:
-            self._shut_down()
             try:
                 files = self._attach(fcntl.LOCK_EX | fcntl.LOCK_NB)
                 fresh = make(files)
+                self._files = None
                 files.env.close()
                 (self.folder / LOCK_FILE).unlink()  # it says which header of the old file is newer
                 fresh.replace(self.folder / DATA_FILE)
@@ -163,20 +164,25 @@ class Environment:
 
         self._alone(replace)
 
-    @contextmanager
-    def collecting(self) -> Iterator[None]:
-        # A POSIX lock, unlike flock, is not passed on to a child of fork().
-        path = self.folder / "collector.lock"
+    def collecting(self) -> FileIO:
+        """A locked file. Leaving its `with` is one call into C, which Ctrl-C can't cut short."""
         try:
-            with self._collector, descriptor_of(path, os.O_RDWR | os.O_CREAT) as descriptor:
-                fcntl.lockf(descriptor, fcntl.LOCK_EX)
-                yield
+            with self.gate.door:  # no fork() may copy a descriptor that its child would not close
+                self._lock_files.add(file := FileIO(self.folder / "collector.lock", "a"))
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX)
+            except BaseException:
+                file.close()
+                raise
         except OSError as error:
             raise translate(error, self.folder) from None
+        return file
 
     def forget_parent(self) -> None:
         self._shut_down()
-        self.gate, self._collector = Gate(), threading.Lock()
+        for file in self._lock_files:
+            file.close()
+        self.gate = Gate()
 
 
 class _Registry:

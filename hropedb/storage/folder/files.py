@@ -39,7 +39,7 @@ class Files(NamedTuple):
 
 
 @contextmanager
-def descriptor_of(path: Path, flags: int) -> Iterator[int]:
+def _descriptor(path: Path, flags: int) -> Iterator[int]:
     descriptor = os.open(path, flags, 0o666)
     try:
         yield descriptor
@@ -48,7 +48,7 @@ def descriptor_of(path: Path, flags: int) -> Iterator[int]:
 
 
 def sync_path(path: Path) -> None:
-    with descriptor_of(path, os.O_RDONLY) as descriptor:
+    with _descriptor(path, os.O_RDONLY) as descriptor:
         os.fsync(descriptor)
 
 
@@ -94,7 +94,7 @@ def new_data_file(path: Path, size: int, rows: Changes) -> Iterator[Files]:
 
 def _create(folder: Path) -> None:
     """The data file appears whole or not at all, so an empty one is damage, and never new."""
-    with descriptor_of(path := folder / NEW_DATA_FILE, os.O_RDWR | os.O_CREAT) as descriptor:
+    with _descriptor(path := folder / NEW_DATA_FILE, os.O_RDWR | os.O_CREAT) as descriptor:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
         if not (folder / DATA_FILE).exists():
             os.ftruncate(descriptor, 0)
@@ -107,7 +107,7 @@ def _create(folder: Path) -> None:
 
 def _reserve_lock_file(path: Path) -> None:
     """LMDB would leave it sparse and map it, which on a full disk ends in SIGBUS."""
-    with descriptor_of(path, os.O_RDWR | os.O_CREAT) as descriptor:
+    with _descriptor(path, os.O_RDWR | os.O_CREAT) as descriptor:
         try:
             if os.fstat(descriptor).st_size < _LOCK_FILE_BYTES and hasattr(os, "posix_fallocate"):
                 os.posix_fallocate(descriptor, 0, _LOCK_FILE_BYTES)

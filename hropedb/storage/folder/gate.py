@@ -11,24 +11,25 @@ class Gate:
     """Each change of state is one call into C, so Ctrl-C can't leave it half made."""
 
     def __init__(self) -> None:
-        self._door = threading.RLock()
+        self.door = threading.RLock()
+        """Whoever holds this keeps the gate from being shut, and newcomers out."""
         self._inside: set[object] = set()
         self.leave = self._inside.discard
         """Safe with a ticket that never entered."""
 
     def enter(self, ticket: object) -> None:
-        with self._door:
+        with self.door:
             self._inside.add(ticket)
 
     def alone(self, work: Callable[[], object]) -> None:
         """Runs `work` once everyone has left. The caller must not be inside."""
-        with self._door:
+        with self.door:
             while self._inside:
                 time.sleep(_POLL_SECONDS)
             work()
 
     def shut(self) -> None:
-        self.alone(self._door.acquire)
+        self.alone(self.door.acquire)
 
     def open(self) -> None:
-        self._door.release()
+        self.door.release()
