@@ -1,15 +1,12 @@
 """`cat`, alone in its module so that it starts fast."""
 
-import sys
-from contextlib import closing
 from typing import Annotated
 
 import typer
 
 from hropedb.cli import options
 from hropedb.cli.connection import open_store
-from hropedb.cli.snapshots import token_lines
-from hropedb.rope.content import decode, whole_items
+from hropedb.cli.quick import print_content
 
 commands = typer.Typer()
 
@@ -30,13 +27,4 @@ def cat(
 ) -> None:
     """Print a document, byte for byte. Tokens are printed one a line."""
     with open_store(context) as db:
-        snapshot = options.checkout(db, doc, at, as_of)
-        with closing(snapshot.stream(start, stop, unit=unit)) as chunks:
-            if raw or snapshot.kind != "tokens":
-                sys.stdout.buffer.writelines(chunks)
-                return
-            pending = b""
-            for chunk in chunks:
-                whole = whole_items(pending := pending + chunk, "tokens")
-                sys.stdout.buffer.write(token_lines(decode(pending[:whole], "tokens")))
-                pending = pending[whole:]
+        print_content(options.checkout(db, doc, at, as_of), start, stop, unit, raw)

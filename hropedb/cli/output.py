@@ -8,16 +8,12 @@ from contextlib import contextmanager
 from dataclasses import is_dataclass
 from datetime import datetime, timedelta
 from shutil import get_terminal_size
-from dataclasses import is_dataclass
-from datetime import datetime, timedelta
-from shutil import get_terminal_size
 from typing import Annotated
 
 import typer
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 
-_GUTTER = "   "
 _GUTTER = "   "
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _NUMBER = re.compile(r"[-+]?[\d,.]+ ?(%|x|[kMGT]?B|m?s)?|-?")
@@ -26,14 +22,6 @@ _NUMBER = re.compile(r"[-+]?[\d,.]+ ?(%|x|[kMGT]?B|m?s)?|-?")
 def printable(text: str) -> str:
     """Escapes control characters, so that users' text can't drive the terminal."""
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
-
-
-def _jsonable(value: object) -> object:
-    if isinstance(value, datetime):
-        return value.isoformat()
-    if isinstance(value, timedelta):
-        return value.total_seconds()
-    return vars(value) if is_dataclass(value) else str(value)
 
 
 def _jsonable(value: object) -> object:

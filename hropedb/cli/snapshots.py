@@ -6,6 +6,7 @@ from typing import Any
 
 from hropedb import Snapshot
 from hropedb.cli.output import print_json, print_table, printable
+from hropedb.cli.quick import token_lines
 
 _ITEMS = {"text": "character", "bytes": "byte", "tokens": "token"}
 _FIELDS = "id doc parents kind fingerprint length size_bytes time author message meta"
@@ -29,11 +30,6 @@ def counted(count: int, noun: str) -> str:
 
 def describe(snapshot: Snapshot) -> dict[str, Any]:
     return {field: getattr(snapshot, field) for field in _FIELDS.split()}
-
-
-def token_lines(tokens: Iterable[int]) -> bytes:
-    """Tokens are shown one a line, so that tools for lines work on them."""
-    return b"".join([b"%d\n" % token for token in tokens])
 
 
 def as_bytes(content: str | bytes | list[int]) -> bytes:

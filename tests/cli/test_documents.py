@@ -144,6 +144,15 @@ def test_cat_imports_nothing_heavy_and_is_quiet_about_a_closed_pipe(cli):
         lines = process.stderr.read().decode().splitlines()
     assert all(line.startswith("import time:") for line in lines)
     imported = {line.rpartition("|")[2].strip() for line in lines}
-    heavy = {"rich", "sqlalchemy", "httpx", "fastapi", "numpy", "asyncio", "hropedb.planner"}
+    heavy = {
+        "typer",
+        "rich",
+        "sqlalchemy",
+        "httpx",
+        "fastapi",
+        "numpy",
+        "asyncio",
+        "hropedb.planner",
+    }
     assert "lmdb" in imported
     assert not imported & heavy
