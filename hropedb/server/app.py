@@ -77,6 +77,7 @@ def create_app(settings: Settings) -> FastAPI:
         exception_handlers={404: _no_route},
         redirect_slashes=False,
         openapi_url=None,
+        telemetry={"tracing": False, "metrics": False, "logs": False},  # it would export names
     )
 
 

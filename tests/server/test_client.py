@@ -61,6 +61,8 @@ def test_values_survive_the_trip(remote, embedded):
         deep = {"d": deep}
     made = remote.put("a", "x", author="é", message="\0\n", meta=deep, idempotency_key=" é%41 ")
     assert made._record == embedded.checkout("a")._record and made.meta == deep
+    for meta in (deep, {"long": "é" * 32_000}):
+        assert [remote.put("m", "", meta=meta)] == list(remote.snapshots("m", meta=meta))
     remote.set_retention("a", max_age=timedelta(days=400, microseconds=1), undo_window=timedelta())
     assert remote.retention() == embedded.retention() != {}
     assert remote.stats("a") == embedded.stats("a")

@@ -169,6 +169,20 @@ def test_history_route_by_route(api, embedded):
     assert names("refs") == ["main"]
 
 
+def test_lists_come_in_pages(api, embedded):
+    made = [embedded.put(f"d/{n}", "x", meta={"odd": n % 2}).id for n in range(7)]
+    for route, query, field, expected in [
+        ("docs", {"prefix": "d/"}, "name", embedded.docs()),
+        ("heads", {}, "id", made),
+        ("snapshots", {"meta": '{"odd": 1}'}, "id", made[1::2][::-1]),
+    ]:
+        found, cursor = [], {}
+        while None not in cursor.values():
+            page = api.get(f"/v1/{route}", params=query | cursor | {"limit": 2}).json()
+            found, cursor = found + page["items"], {"cursor": page["cursor"]}
+        assert [item[field] for item in found] == expected
+
+
 def test_chats(api, embedded):
     said = [{"role": "user", "content": str(n), "a": None} for n in range(5)]
     assert api.post("/v1/chats/c", json={"messages": said}).status_code == 201

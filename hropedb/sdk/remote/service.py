@@ -183,7 +183,8 @@ class RemoteService:
             "until": wire.encode_time(query.until_us),
             "meta": query.meta,
         }
-        return self._page(wire.decode_record, "/v1/snapshots", asked, cursor, limit)
+        found = self._call("POST", "/v1/searches", data=asked | {"cursor": cursor, "limit": limit})
+        return Page(list(map(wire.decode_record, found["items"])), found["cursor"])
 
     def sync_peer(self) -> Peer:
         from hropedb.versioning.sync.wire import MEDIA_TYPE, distant_peer

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 from starlette.responses import Response
 from typing_extensions import TypedDict
 
@@ -71,6 +71,12 @@ class SearchQuery(DocsQuery):
     since: schemas.Time | None = None
     until: schemas.Time | None = Field(None, description="Exclusive.")
     meta: schemas.MetaText | None = Field(None, description="JSON. Each key must be equal.")
+
+
+class SearchBody(SearchQuery):
+    model_config = ConfigDict(strict=True)
+
+    meta: schemas.Meta | None = None
 
 
 def _page(page: service.Page[T], encode: Callable[[T], Json]) -> Json:
@@ -149,3 +155,9 @@ def search(call: Call, query: SearchQuery) -> Json:
     times = wire.decode_time(query.since, "since"), wire.decode_time(query.until, "until")
     asked = service.Query(query.doc, query.prefix, query.author, *times, meta_text(query.meta))
     return _page(call.service.search(asked, query.cursor, query.limit), wire.encode_record)
+
+
+@routes.add("POST", "/v1/searches", "read", answers=Page[schemas.Snapshot])
+def search_by_body(call: Call, body: SearchBody) -> Json:
+    """The same search, for a `meta` that is too long for a URL."""
+    return search(call, body)
