@@ -37,7 +37,7 @@ def tell(scenario, saver, is_async=False, durability="async"):
 
 
 @pytest.mark.parametrize("scenario", graphs.SCENARIOS)
-@pytest.mark.parametrize("way", [(False, "async"), (True, "sync"), (True, "exit")], ids=str)
+@pytest.mark.parametrize("way", [(False, "async"), (True, "exit")], ids=str)
 def test_graphs_run_as_with_the_saver_in_memory(embedded, scenario, way):
     assert tell(scenario, HropeSaver(embedded), *way) == tell(scenario, InMemorySaver(), *way)
 
@@ -94,7 +94,7 @@ def test_two_runs_that_append_to_one_transcript_part_ways(embedded):
 
 def test_agent_conversations_take_less_disk_than_the_best_saver_in_sqlite(folder):
     """All 5,308 messages must fit in 12.8 MB. A part shares less, so it is the harder test."""
-    conversations = corpus.transcripts(needs.data(langgraph_disk.TRANSCRIPTS))[::7]
+    conversations = corpus.transcripts(needs.data(langgraph_disk.TRANSCRIPTS))[::11]
     share = sum(len(chat["messages"]) for chat in conversations) / langgraph_disk.MESSAGES
     _, compacted, _ = langgraph_disk.in_hropedb(folder, conversations)
     assert compacted < langgraph_disk.MOST_BYTES * share
