@@ -13,7 +13,7 @@ from hropedb.rope.calls import FINGERPRINT_SIZE
 from hropedb.rope.packing import Batch, PackBody, new_cache, pack_few, probe
 from hropedb.rope.tree import Source, Tree
 from hropedb.storage import blobs
-from hropedb.storage.backend import Location, NewPack, Reader, Search, Writer
+from hropedb.storage.backend import PACKING, Backend, Location, NewPack, Reader, Search, Writer
 from hropedb.storage.blobs import Effort
 
 NODE_CACHE_BYTES = 64 << 20
@@ -23,6 +23,7 @@ LOOSE_BYTES = 64 << 10
 """A commit's nodes stay loose up to this size."""
 
 _UNCHECKED_NODES = 8  # so few cost less to write than to look for; packing drops the repeats
+_SMALL_PILE_PACKS = 128
 _PACKING_STEP_BYTES = 2 << 20
 
 Mapper = Callable[[Callable[[Any], NewPack], list[Any]], Iterable[NewPack]]
@@ -159,6 +160,16 @@ class Nodes:
             batch.copy_to(self._cache)  # the next edit will most likely be near this one
             return [_loose_pack(*bodies[0])]
         return each(_quick_pack, bodies)
+
+    def pack_pile(self, backend: Backend) -> None:
+        """As many steps as it takes: one commit may leave thousands, and a read scans them all."""
+
+        def step(writer: Writer) -> bool:
+            self.pack_loose(writer)
+            return len(writer.pack_numbers(True, 0, _SMALL_PILE_PACKS)) == _SMALL_PILE_PACKS
+
+        while backend.write(step, [PACKING]):
+            pass
 
     def pack_loose(self, writer: Writer) -> int | None:
         """One bounded step, under the PACKING lock. Returns the last pack that it looked at."""

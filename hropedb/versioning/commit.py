@@ -11,7 +11,7 @@ from hropedb import forking, limits
 from hropedb.errors import HropeError, InvalidInputError, UnavailableError
 from hropedb.rope.content import FLAT_TYPES, Kind, check_cast, check_kind, kind_of, to_bytes
 from hropedb.rope.tree import Tree
-from hropedb.storage.backend import PACKING, Backend, Writer
+from hropedb.storage.backend import Backend, Writer
 from hropedb.storage.nodes import Nodes
 from hropedb.storage.records import Record
 from hropedb.storage.upload import Staged, Upload
@@ -176,7 +176,7 @@ class Committer:
         if wants_packing:
             # The commit has landed whatever happens here, and the next one tries again.
             with suppress(HropeError, MemoryError):
-                self._backend.write(self._nodes.pack_loose, [PACKING])
+                self._nodes.pack_pile(self._backend)
         return True
 
 

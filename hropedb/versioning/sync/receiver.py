@@ -14,7 +14,7 @@ from hropedb.rope.content import Kind, mixed_kinds
 from hropedb.rope.packing import Batch
 from hropedb.rope.tree import Builder, Tree
 from hropedb.storage import pins
-from hropedb.storage.backend import PACKING, Writer
+from hropedb.storage.backend import Writer
 from hropedb.storage.pins import Pin
 from hropedb.storage.records import NO_NOTE, Document, Record, Ref, now_us
 from hropedb.storage.upload import Staged
@@ -71,7 +71,7 @@ class StorePeer(Sender):
             raise
         if wants_packing:
             with suppress(HropeError, MemoryError):  # the next write tries again
-                backend.write(nodes.pack_loose, [PACKING])
+                nodes.pack_pile(backend)
 
     def move(self, lease: bytes, heads: list[Head], backfilled: list[str]) -> list[str | None]:
         docs = {head.doc for head in bounded(heads)}
