@@ -9,13 +9,15 @@ import threading
 import zlib
 from bisect import bisect_left
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from hropedb.errors import CorruptionError
 from hropedb.storage.records import pack, unpack
 
 if TYPE_CHECKING:
     import lmdb
+
+T = TypeVar("T")
 
 _ENTRY = b"\xff"  # entries are in LMDB's main database, after the names of the others
 _MAX_ENTRIES = 1024
@@ -56,6 +58,7 @@ class _Overlay:
         self.first, self.last = first, first - 1
         self.size_bytes = 0
         self.versions: dict[bytes, _Version] = {}
+        self.derived: dict[type, Any] = {}
         self._ordered: list[bytes] = []
 
     def add(self, changes: Changes, size_bytes: int) -> None:
@@ -131,6 +134,11 @@ class Table:
                 return version[1]
             version = version[2]
         return self._txn.get(key, None, self._base)
+
+    def until_fold(self, sort: type[T]) -> T:
+        """The one object of that class that this process's transactions share until a fold."""
+        shared: T = self._overlay.derived.setdefault(sort, sort())
+        return shared
 
     def scan(self, prefix: bytes, start: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
         """In order, the items whose keys begin with `prefix`, from `prefix + start` on."""
