@@ -83,6 +83,11 @@ static inline bool same_fingerprint(const uint8_t *a, const uint8_t *b) {
     return memcmp(a, b, FINGERPRINT_SIZE) == 0;
 }
 
+static inline bool node_fits(const node *n, const entry *e, unsigned kind, unsigned level) {
+    return n->head.kind == kind && n->head.level == level &&
+           !memcmp(&n->head.counts, &e->counts, sizeof e->counts);
+}
+
 /* Spreads fingerprints over a table. The table's address salts it against crafted collisions. */
 static inline size_t fingerprint_hash(const uint8_t *fingerprint, const void *table) {
     uint64_t word;

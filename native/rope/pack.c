@@ -33,7 +33,9 @@ static uint8_t *encode_children(const hrope_batch *batch, size_t start, size_t i
     const node *n = batch_node(batch, index);
     for (size_t i = 0; i < n->head.width; i++) {
         size_t child = batch_find(batch, n->entries[i].fingerprint);
-        if (child >= start && child < index)
+        /* A slot can't say that a damaged entry disagrees with its child. */
+        if (child >= start && child < index &&
+            node_fits(batch_node(batch, child), &n->entries[i], n->head.kind, n->head.level - 1u))
             out = put_varint(out, child - start + 1);
         else
             out = entry_encode(put_varint(out, 0), &n->entries[i]);

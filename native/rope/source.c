@@ -48,9 +48,7 @@ bool node_open_many(hrope_source *source, const entry *entries, size_t count, un
     if (!fill(source, (const uint8_t *)entries, sizeof(entry), count, out))
         return false;
     for (size_t i = 0; i < count; i++) {
-        const hrope *head = &out[i]->head;
-        if (head->kind != kind || head->level != level ||
-            memcmp(&head->counts, &entries[i].counts, sizeof(hrope_counts))) {
+        if (!node_fits(out[i], &entries[i], kind, level)) {
             release_all(out, count);
             return hrope_fail(HROPE_CORRUPT, 0);
         }

@@ -142,9 +142,23 @@ static value assemble(script *s) {
     return v;
 }
 
+/* The short way out must give the nodes that a batch does. */
+static bool check_few(script *s, hrope *rope) {
+    uint8_t most = (uint8_t)choose(&s->c, 12), *out = malloc(1 + most * 8192u + 8);
+    int64_t size = hrope_pack_few(rope, most, s->store.cache, out);
+    hrope_batch *batch = size > 0 ? hrope_batch_new() : NULL;
+    bool ok = !size || (batch && hrope_batch_add_rope(batch, rope));
+    REQUIRE(!ok || !size || (out[0] == hrope_batch_count(batch) && out[0] <= most));
+    for (size_t i = 0; ok && size && i < out[0]; i++)
+        REQUIRE(batch_find(batch, out + 1 + i * FINGERPRINT_SIZE) == i);
+    hrope_batch_free(batch);
+    free(out);
+    return ok;
+}
+
 static value reload(script *s) {
     value old = any_value(s);
-    bool ok = store_add_rope(&s->store, old.rope, choose_pack_bytes(s));
+    bool ok = store_add_rope(&s->store, old.rope, choose_pack_bytes(s)) && check_few(s, old.rope);
     return (value){ok ? hrope_load(&s->source, old.rope->fingerprint) : NULL, copy(old.flat)};
 }
 
