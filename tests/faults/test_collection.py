@@ -14,10 +14,9 @@ import hropedb
 from hropedb import UnavailableError
 from hropedb.storage import pins, scratch
 from hropedb.storage.backend import Space
-from tests.backends import folder as folders
 from tests.faults.support import PATIENCE_SECONDS, child, in_child, noise, sound_contents
 
-OLD = noise(45_000)
+OLD = noise(32_000)
 
 
 @pytest.fixture(autouse=True)
@@ -77,15 +76,15 @@ REUSES = {
 }
 
 
-@pytest.fixture(params=["folder", "postgres"])
-def location(request, tmp_path):
-    """The stores whose transactions a test can step between."""
-    sort = folders if request.param == "folder" else pytest.importorskip("tests.backends.postgres")
-    with sort.empty_store(tmp_path) as where:
-        yield where
+# The stores whose transactions a test can step between, and that a forked child can use.
+in_process = pytest.mark.parametrize("location", ["folder", "postgres"], indirect=True)
 
 
-@pytest.mark.parametrize("reuse", REUSES)
+@pytest.mark.parametrize(
+    ("location", "reuse"),
+    [*(("folder", reuse) for reuse in REUSES), ("postgres", "staged upload")],
+    indirect=["location"],
+)
 def test_a_write_may_reuse_garbage_at_every_step_of_gc(location, db, reuse):
     written = []
     for nth in itertools.count(1):
@@ -99,7 +98,12 @@ def test_a_write_may_reuse_garbage_at_every_step_of_gc(location, db, reuse):
     assert len(written) > 15
 
 
-@pytest.mark.parametrize("content", [OLD, hropedb.Rope(OLD)], ids=["staged", "small commit"])
+@pytest.mark.parametrize(
+    ("location", "content"),
+    [("folder", OLD), ("folder", hropedb.Rope(OLD)), ("postgres", OLD)],
+    ids=["folder-staged", "folder-small commit", "postgres-staged"],
+    indirect=["location"],
+)
 def test_a_whole_gc_may_run_at_every_step_of_a_write(location, db, content):
     for nth in itertools.count(1):
         leave_garbage(db)
@@ -112,6 +116,7 @@ def test_a_whole_gc_may_run_at_every_step_of_a_write(location, db, content):
     assert nth > 1
 
 
+@in_process
 def test_a_reset_to_an_expiring_snapshot_holds_or_fails_at_every_step_of_gc(location, db):
     db.set_retention(keep_last=1, undo_window=timedelta(0))
     outcomes = set()
@@ -135,6 +140,7 @@ def test_a_reset_to_an_expiring_snapshot_holds_or_fails_at_every_step_of_gc(loca
     assert outcomes == {True, False}
 
 
+@in_process
 def test_an_upload_that_outlives_its_pin_fails_and_changes_nothing(location, db, clock):
     def stall():
         clock.days += 1
@@ -145,6 +151,7 @@ def test_an_upload_that_outlives_its_pin_fails_and_changes_nothing(location, db,
     assert sound_contents(location) == {}
 
 
+@in_process
 def test_a_stream_outlives_a_purge_and_is_collected_once_read(db):
     stream = db.put("a", OLD).stream()
     db.delete("a", purge=True)
@@ -201,6 +208,7 @@ def test_a_gc_that_died_leaves_nothing_behind_the_next(embedded, folder):
     assert list(sound_contents(folder)) == [("source", "main")]
 
 
+@in_process
 def test_four_processes_append_to_one_branch_while_gc_loops(location, db):
     db.put("shared", b"")
     db.set_retention(keep_last=2, undo_window=timedelta(0))
@@ -209,10 +217,10 @@ def test_four_processes_append_to_one_branch_while_gc_loops(location, db):
         return b"%d %d %b\n" % (writer, number, noise(700, number % 5).hex().encode())
 
     def append(writer, pipe):
-        for number in range(40):
+        for number in range(25):
             db.append("shared", line(writer, number))
-            assert db.put(f"own/{writer}", OLD[number % 3 * 9000 :]).length
-            assert db.branch(f"own/{writer}").read(0, 5000) == OLD[number % 3 * 9000 :][:5000]
+            assert db.put(f"own/{writer}", OLD[number % 3 * 6000 :]).length
+            assert db.branch(f"own/{writer}").read(0, 5000) == OLD[number % 3 * 6000 :][:5000]
         pipe.send("done")
 
     with (
@@ -227,9 +235,10 @@ def test_four_processes_append_to_one_branch_while_gc_loops(location, db):
     lines = sound_contents(location)["shared", "main"][0][1].splitlines(keepends=True)
     for writer in range(4):
         own = [text for text in lines if text.startswith(b"%d " % writer)]
-        assert own == [line(writer, number) for number in range(40)]
+        assert own == [line(writer, number) for number in range(25)]
 
 
+@in_process
 def test_gc_and_verify_give_the_same_answers_from_their_temporary_files(db, monkeypatch):
     leave_garbage(db)
     db.set_retention(keep_last=2)

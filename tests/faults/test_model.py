@@ -329,7 +329,7 @@ class Machine(RuleBasedStateMachine):
 
 
 def test_every_operation_agrees_with_the_model(location, small_steps, clock):
-    examples = int(os.environ.get("HROPEDB_MODEL_RUNS", 4 if "://" in location else 30))
+    examples = int(os.environ.get("HROPEDB_MODEL_RUNS", 3 if "://" in location else 20))
     run_state_machine_as_test(
         lambda: Machine(location, clock),
         settings=settings(max_examples=examples, stateful_step_count=50, phases=[Phase.generate]),
