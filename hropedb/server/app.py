@@ -44,13 +44,17 @@ class _Name(PathConvertor):
 register_url_convertor("hropedb_doc", _Name())
 
 
-def create_app(settings: Settings) -> FastAPI:
-    modules = (*_ROUTE_MODULES, _GATEWAY_MODULE) if settings.engines else _ROUTE_MODULES
-    endpoints = [
+def list_endpoints(with_gateway: bool) -> list[Endpoint]:
+    modules = (*_ROUTE_MODULES, _GATEWAY_MODULE) if with_gateway else _ROUTE_MODULES
+    return [
         endpoint
         for module in modules
         for endpoint in import_module(f"hropedb.server.{module}").routes.endpoints
     ]
+
+
+def create_app(settings: Settings) -> FastAPI:
+    endpoints = list_endpoints(with_gateway=bool(settings.engines))
     schema = cache(lambda: openapi.describe(endpoints))
 
     def serve_schema(call: Call) -> object:
