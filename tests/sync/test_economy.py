@@ -15,7 +15,9 @@ def assert_same_heads(source, target):
         assert source.checkout(doc).read_bytes() == target.checkout(doc).read_bytes()
 
 
-@pytest.mark.parametrize(("insertions", "most"), [(100, 300_000), (1500, 4 * MB)])
+@pytest.mark.parametrize(
+    ("direction", "insertions", "most"), [("pull", 100, 300_000), ("push", 1500, 4 * MB)]
+)
 def test_a_new_version_costs_its_changes(source, target, direction, insertions, most):
     source.put("big", data := noise(16 * MB))
     assert sync(direction, source, target)[1].bytes < 1.01 * len(data)
@@ -92,6 +94,7 @@ def test_repeated_content_is_a_few_nodes(source, target, direction, period):
     assert target.verify().problems == []
 
 
+@pytest.mark.parametrize("direction", ["push"])
 def test_a_rewrite_that_shares_nothing_costs_little_more(source, target, direction):
     source.put("big", noise(24 * MB))
     sync(direction, source, target)

@@ -1,6 +1,8 @@
 """Interruptions, gc on either side, and peers that send what they should not."""
 
+import random
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import timedelta
 
 import pytest
@@ -15,7 +17,7 @@ from hropedb import (
 )
 from hropedb.storage import pins
 from hropedb.storage.records import Note, Record, now_us, pack, snapshot_id
-from hropedb.versioning.sync import outbox, sender, wire
+from hropedb.versioning.sync import compare, outbox, sender, wire
 from hropedb.versioning.sync.protocol import Copy, Head, Origin, Part
 from tests.corpus import prose
 from tests.sync.support import contents, noise, sync
@@ -63,6 +65,41 @@ def test_an_interruption_at_any_call_resumes(source, target, direction, small_re
     assert allowed > 5
     assert total_bytes <= size
     assert contents(target) == contents(source)
+    assert target.verify().problems == []
+
+
+def collage(rng, rope):
+    """Some of the rope, moved about and repeated, with new content and padding between."""
+    parts = []
+    for _ in range(rng.randrange(1, 6)):
+        start, stop = sorted(rng.choices(range(len(rope) + 1), k=2))
+        fresh = Rope(rng.randbytes(rng.choice([1, 900, 60_000])).decode("latin-1"))
+        part = rng.choice([rope, rope[start:stop], fresh, Rope(" " * 30_000)])
+        parts.append(part * rng.choice([1, 1, 2, 9]))
+    return sum(parts, Rope())[:1_500_000]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_repetitive_content_survives_small_windows_and_interruptions(
+    source, target, small_requests, monkeypatch, seed
+):
+    monkeypatch.setattr(compare, "_WINDOW_NODES", 4)
+    monkeypatch.setattr(compare, "_FRESH_BYTES", 20_000)
+    monkeypatch.setattr(outbox, "BATCH_PIECES", 8)
+    monkeypatch.setattr(sender, "RECIPE_BYTES", [0, 5000, 500_000][seed % 3])
+    rng, rope = random.Random(seed), Rope(prose(100_000))
+
+    def cut(call, _):
+        if call == "receive" and rng.random() < 0.3:
+            raise UnavailableError("the line is down")
+
+    for _ in range(15):
+        doc, rope = rng.choice("ab"), collage(rng, rope)
+        source.put(doc, rope)
+        while doc not in target.docs() or target.checkout(doc) != source.checkout(doc):
+            with suppress(UnavailableError):
+                sync("push", source, target, after=cut)
+        assert target.checkout(doc).read() == rope.read()
     assert target.verify().problems == []
 
 

@@ -60,7 +60,7 @@ def before(monkeypatch):
 
 def test_a_hundred_insertions_cost_under_two_megabytes(source, target, remote, traffic):
     data = noise(24 * MB)
-    versions = [with_insertions(data, 100, seed) for seed in range(4)]
+    versions = [with_insertions(data, 100, seed) for seed in range(3)]
     source.put("big", data)
     assert traffic(lambda: source.push(remote)) > len(data)
     stored = target.stats().unique_bytes

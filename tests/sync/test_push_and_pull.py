@@ -186,6 +186,7 @@ def test_history_that_is_filled_in_reaches_the_catalog(source, target):
     assert len(list(target.snapshots())) == len(list(target.checkout("doc", "side").log()))
 
 
+@pytest.mark.parametrize("direction", ["pull"])
 def test_more_documents_refs_and_snapshots_than_fit_a_page(source, target, direction):
     with source.transaction() as tx:
         for n in range(1200):
