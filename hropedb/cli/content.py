@@ -53,7 +53,7 @@ def parse_tokens(lines: Iterable[str], name: str) -> "array[int]":
     tokens, depth, has_closed = array("I"), 0, False
     for number, line in enumerate(lines, 1):
         for found in _WORDS.finditer(line):
-            word = found[0]
+            word = found[0].removesuffix(".0")  # as data frames write whole numbers
             if word == "]" and depth:
                 depth, has_closed = depth - 1, True
             elif has_closed or (word == "[" and tokens):

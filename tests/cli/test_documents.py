@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.backends.http import serving
+
 
 @pytest.mark.parametrize(
     ("content", "kind"),
@@ -56,7 +58,7 @@ def test_a_document_keeps_its_kind(cli):
     [
         b"[1, 20, 4294967295]\n",
         b"[[1,\r\n  20,\r\n  4294967295]]",
-        b"1 20\t4294967295",
+        b"1 20.0\t4294967295",
         b"\xef\xbb\xbf1,20,4294967295,\r\n\r\n",
         "1\n20\n4294967295\n".encode("utf-16"),
     ],
@@ -156,3 +158,15 @@ def test_cat_imports_nothing_heavy_and_is_quiet_about_a_closed_pipe(cli):
     }
     assert "lmdb" in imported
     assert not imported & heavy
+
+
+def test_a_token_comes_from_the_option_or_the_environment(cli, cli_for, monkeypatch):
+    monkeypatch.delenv("HROPEDB_TOKEN", raising=False)
+    cli.put("doc", b"private")
+    token = cli.json("token", "create")["token"]
+    with serving(cli.store) as url:
+        remote = cli_for(url)
+        assert "token" in remote.fails("cat", "doc")
+        assert remote("--token", token, "cat", "doc") == b"private"
+        monkeypatch.setenv("HROPEDB_TOKEN", token)
+        assert remote("cat", "doc") == remote("cat", "doc", "--start", 0) == b"private"
