@@ -49,7 +49,6 @@ class PostgresTables:
     def _connect(self) -> connections.Connection:
         connection = self._server.connect()
         connection.autocommit = False
-        connection.prepare_threshold = None  # the best plan depends on the values
         return connection
 
     def run(self, work: Callable[[Connection], T], write: bool) -> T:

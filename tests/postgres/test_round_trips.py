@@ -3,7 +3,6 @@
 import pytest
 
 import hropedb
-from hropedb.storage.nodes import Nodes
 from tests.corpus import prose
 
 
@@ -46,8 +45,6 @@ def test_a_cold_read_takes_one_for_each_level(one, db, proxy):
         one.branch("doc").edit([(offset, 1, "#")])
     levels = 1 + one._service.look(lambda view: view.tree(one.checkout("doc")._record).level)
     main = db.branch("doc")
-    main.read(0, 1)  # a connection's first use of a statement takes a trip to prepare it
-    db._service.nodes = Nodes()
     assert levels >= 3
     assert trips(proxy, main.read) <= levels + 2
     assert main.read() == text

@@ -12,7 +12,6 @@ import psycopg
 from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
-from psycopg.types.numeric import Int8BinaryDumper
 
 from hropedb import forking
 from hropedb.errors import CorruptionError, HropeError, InvalidInputError, UnavailableError
@@ -70,7 +69,7 @@ class Server:
         forking.watch(self)
 
     def connect(self) -> Connection:
-        connection = psycopg.connect(**self._parts, autocommit=True)
+        connection = psycopg.connect(**self._parts, autocommit=True, prepare_threshold=None)
         self._open.add(connection)
         try:
             connection.execute(_SETTINGS)
@@ -135,8 +134,6 @@ class Pool:
         with self._server.translating():
             connection = self._server.connect()
             connection.execute(_POOL_SETTINGS)
-        # One type for all integers, so that each statement is prepared once.
-        connection.adapters.register_dumper(int, Int8BinaryDumper)
         return connection
 
     @contextmanager
@@ -156,9 +153,10 @@ class Pool:
 
     def _put_back(self, connection: Connection) -> None:
         link = connection.pgconn
-        if link.transaction_status in (TransactionStatus.INTRANS, TransactionStatus.INERROR):
+        is_open = link.transaction_status in (TransactionStatus.INTRANS, TransactionStatus.INERROR)
+        if is_open and not link.pipeline_status:
             with suppress(psycopg.Error):
-                link.exec_(b"ROLLBACK")  # the driver's own would forget its prepared statements
+                link.exec_(b"ROLLBACK")  # psycopg's own may drop the prepared statements
         if link.transaction_status == TransactionStatus.IDLE and not link.pipeline_status:
             self._idle.append(connection)
             if not self._is_closed:

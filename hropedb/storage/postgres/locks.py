@@ -14,7 +14,7 @@ from collections.abc import Collection
 from hashlib import blake2b
 
 from hropedb.storage.backend import EVERYTHING
-from hropedb.storage.postgres.session import BEGIN_WRITE, Session, integers
+from hropedb.storage.postgres.session import BEGIN_WRITE, Session
 
 _SLOTS = 64  # rows of hropedb_gate for the gate, and then as many for the log
 _SWEEP_ROWS = 10_000
@@ -38,7 +38,7 @@ def take(session: Session, names: Collection[str]) -> None:
         return
     session.later(_SHARE, 0)
     if names:
-        session.later(_NAMES, integers(set(map(_key, names))))
+        session.later(_NAMES, list(set(map(_key, names))))
 
 
 def enter_log(session: Session) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from hropedb.storage.backend import Location, Search, Space
 from hropedb.storage.paging import end_of_prefix
-from hropedb.storage.postgres.session import Rows, Session, integers
+from hropedb.storage.postgres.session import Rows, Session
 from hropedb.storage.records import NO_NOTE, Document, Move, Note, Record, Ref, unpack
 
 KEY_DIGITS = 32
@@ -207,7 +207,7 @@ class PostgresReader:
     ) -> Iterator[Location]:
         places = 1 if search is Search.ANY else None
         rows = self._session.ask(
-            _LOCATE, fingerprints, integers(held), places, search is not Search.PACKED
+            _LOCATE, fingerprints, list(held), places, search is not Search.PACKED
         )
         for number, loose, pairs, blob in rows:
             hints = array("I", pairs)
@@ -231,4 +231,4 @@ class PostgresReader:
 
     def has_packs(self, numbers: Collection[int]) -> bool:
         sql = "SELECT count(*) FROM hropedb_pack WHERE number = ANY ($1::bigint[])"
-        return not numbers or self._session.ask(sql, integers(numbers)) == [(len(set(numbers)),)]
+        return not numbers or self._session.ask(sql, list(numbers)) == [(len(set(numbers)),)]

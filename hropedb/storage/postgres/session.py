@@ -1,30 +1,50 @@
-"""One transaction's statements, sent in as few round trips as can be."""
+"""One transaction's statements, sent in as few round trips as can be.
 
-from collections.abc import Iterable
+This drives libpq's pipeline itself: psycopg's cursors would be most of a small commit's CPU time.
+"""
+
+import select
+from collections.abc import Iterator
+from itertools import count
 from typing import Any, TypeAlias
+from weakref import WeakKeyDictionary
 
-import psycopg
+from psycopg import OperationalError
+from psycopg.adapt import Transformer
+from psycopg.errors import error_from_result
+from psycopg.pq import ConnStatus, ExecStatus, Format
+from psycopg.pq.abc import PGresult
 
 from hropedb.storage.postgres.connections import Connection
 
 Rows: TypeAlias = list[tuple[Any, ...]]
 Statement: TypeAlias = tuple[Any, ...]
-"""SQL, and then the values of $1, $2 and so on."""
+"""SQL, and then the values of $1, $2 and so on: None, bytes, str, bool, int or a list of ints."""
 
 BEGIN_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 BEGIN_WRITE = "BEGIN ISOLATION LEVEL READ COMMITTED"
 
+_prepared: WeakKeyDictionary[Connection, dict[str, bytes]] = WeakKeyDictionary()
+_serial = count()
 
-def integers(values: Iterable[int]) -> str:
-    """A value for `$1::bigint[]`. The driver's own arrays vary in type, and are slow to make."""
-    return f"{{{','.join(map(str, values))}}}"
+
+def _encode(value: Any) -> tuple[bytes | None, Format]:
+    if value is None or isinstance(value, bytes):
+        return value, Format.BINARY
+    if isinstance(value, str):
+        return value.encode(), Format.BINARY
+    if isinstance(value, int):
+        return b"%d" % value, Format.TEXT
+    return b"{%b}" % b",".join([b"%d" % item for item in value]), Format.TEXT
 
 
 class Session:
     """A statement whose answer is not needed waits, and travels ahead of the next whose is."""
 
     def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+        self._link = connection.pgconn
+        self._prepared = _prepared.setdefault(connection, {})
+        self._decoder = Transformer(connection)
         self._waiting: list[Statement] = []
         self.may_have_committed = False
 
@@ -34,19 +54,67 @@ class Session:
     def ask(self, *statement: Any) -> Rows:
         return self.ask_all(statement)[0]
 
-    def ask_all(self, *questions: Statement) -> list[Rows]:
-        waiting, self._waiting = self._waiting, []
-        if len(questions) == 1 and not waiting:
-            return [self._send(*questions[0]).fetchall()]
-        with self._connection.pipeline():
-            for statement in waiting:
-                self._send(*statement)
-            cursors = [self._send(*question) for question in questions]
-        return [cursor.fetchall() if cursor.rownumber is not None else [] for cursor in cursors]
-
-    def _send(self, sql: str, *values: Any) -> psycopg.RawCursor[tuple[Any, ...]]:
-        return psycopg.RawCursor(self._connection).execute(sql, values, prepare=True, binary=True)
-
     def commit(self) -> None:
-        self.later("COMMIT")
-        self.ask_all()
+        self.ask("COMMIT")
+
+    def ask_all(self, *questions: Statement) -> list[Rows]:
+        statements, self._waiting = [*self._waiting, *questions], []
+        return list(map(self._rows, self._exchange(statements)[-len(questions) :]))
+
+    def _rows(self, result: PGresult) -> Rows:
+        if not result.ntuples:
+            return []
+        self._decoder.set_pgresult(result, format=Format.BINARY)
+        return self._decoder.load_rows(0, result.ntuples, tuple)
+
+    def _exchange(self, statements: list[Statement]) -> list[PGresult]:
+        """One round trip. After a statement that fails, the server skips the rest."""
+        link, new = self._link, dict[str, bytes]()
+        link.enter_pipeline_mode()
+        preparing: list[str | None] = []  # for each result to come, the SQL that it prepares
+        for sql, *values in statements:
+            if not (name := self._prepared.get(sql) or new.get(sql)):
+                name = new[sql] = b"hropedb_%d" % next(_serial)
+                link.send_prepare(name, sql.encode())
+                preparing.append(sql)
+            encoded = list(map(_encode, values))
+            link.send_query_prepared(
+                name, [data for data, _ in encoded], [form for _, form in encoded], Format.BINARY
+            )
+            preparing.append(None)
+        link.pipeline_sync()
+        answers = []
+        for sql, result in zip(preparing, self._results(), strict=True):
+            if sql is None:
+                answers.append(result)
+            else:
+                self._prepared[sql] = new[sql]
+        return answers
+
+    def _results(self) -> Iterator[PGresult]:
+        """Those up to the first error, which is raised once the connection is fit for more."""
+        link, failure = self._link, None
+        while link.flush():
+            self._wait(select.POLLIN | select.POLLOUT)
+        while link.status == ConnStatus.OK:
+            while link.is_busy():
+                self._wait(select.POLLIN)
+            if (result := link.get_result()) is None:
+                continue
+            if result.status == ExecStatus.PIPELINE_SYNC:
+                link.exit_pipeline_mode()
+                break
+            if result.status == ExecStatus.FATAL_ERROR:
+                failure = failure or error_from_result(result)
+            elif not failure:
+                yield result
+        else:
+            failure = failure or OperationalError("the connection is lost")
+        if failure:
+            raise failure
+
+    def _wait(self, events: int) -> None:
+        poll = select.poll()
+        poll.register(self._link.socket, events)
+        poll.poll()
+        self._link.consume_input()

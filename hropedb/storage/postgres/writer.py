@@ -13,7 +13,7 @@ from hropedb.storage.postgres.reader import (
     PostgresReader,
     snapshot_key,
 )
-from hropedb.storage.postgres.session import BEGIN_WRITE, Session, Statement, integers
+from hropedb.storage.postgres.session import BEGIN_WRITE, Session, Statement
 from hropedb.storage.records import NO_NOTE, Action, Document, Move, Note, Record, Ref, pack
 
 _PILE_PACKS, _PILE_BYTES = 400, 800 << 10
@@ -132,12 +132,13 @@ class PostgresWriter(PostgresReader):
 
     def drop_snapshots(self, doc: Document, keys: Collection[str]) -> None:
         self._bodies.clear()
-        sql = "DELETE FROM hropedb_snapshot WHERE doc = $1 AND key = ANY ($2::bytea[])"
-        self._session.later(sql, doc.number, list(map(snapshot_key, keys)))
+        for key in keys:
+            sql = "DELETE FROM hropedb_snapshot WHERE doc = $1 AND key = $2"
+            self._session.later(sql, doc.number, snapshot_key(key))
 
     def drop_changes(self, positions: Collection[int]) -> None:
         sql = "DELETE FROM hropedb_move WHERE position = ANY ($1::bigint[])"
-        self._session.later(sql, integers(positions))
+        self._session.later(sql, list(positions))
 
     def drop_ref(self, doc: Document, name: str) -> None:
         self._refs[doc.number, name] = None
