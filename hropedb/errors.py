@@ -61,6 +61,9 @@ class MergeConflictError(ConflictError):
     """
 
     code = "merge_conflict"
+    regions: list[str | bytes | list[int] | Conflict]
+    ours: str
+    theirs: str
 
     def __init__(
         self,

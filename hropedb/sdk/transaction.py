@@ -37,13 +37,15 @@ class TransactionBranch(BranchWrites[None]):
 class Transaction(DocumentWrites[None, TransactionBranch]):
     """Buffers its writes and holds no lock. A file given to it is read at commit."""
 
+    snapshots: list[Snapshot]
+    """After the commit: the snapshot of each write of content, in order."""
+
     def __init__(self, service: Service, idempotency_key: str | None = None) -> None:
         self._service, self._key = service, check_key(idempotency_key)
         self._heads: dict[tuple[str, str], str | None] = {}
         self._operations: list[ops.Operation] = []
         self._is_over = False
-        self.snapshots: list[Snapshot] = []
-        """After the commit: the snapshot of each write of content, in order."""
+        self.snapshots = []
 
     def _branch(self, doc: str, name: str) -> TransactionBranch:
         return TransactionBranch(self, doc, name)

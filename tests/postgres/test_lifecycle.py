@@ -100,7 +100,7 @@ def test_a_missing_driver_is_named(url):
     code = "import sys, hropedb; sys.modules['psycopg'] = None; hropedb.connect(sys.argv[1])"
     run = subprocess.run([sys.executable, "-c", code, url], capture_output=True, text=True)
     assert "UnavailableError" in run.stderr
-    assert "hropedb[postgresql]" in run.stderr
+    assert "postgresql extra" in run.stderr
 
 
 def test_backup_names_what_to_use(one, tmp_path):

@@ -9,7 +9,7 @@ try:
     import psycopg  # noqa: F401
 except ImportError:
     raise UnavailableError(
-        "a PostgreSQL store needs psycopg: pip install 'hropedb[postgresql]'"
+        "a PostgreSQL store needs psycopg: install hropedb's postgresql extra"
     ) from None
 
 from hropedb.storage.postgres.backend import PostgresBackend

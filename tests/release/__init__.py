@@ -1,0 +1,1 @@
+"""What releases promise: programs keep working, and stores keep opening."""

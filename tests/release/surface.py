@@ -1,0 +1,95 @@
+"""Lists everything public. `python -m tests.release.surface` adds what is new to surface.txt."""
+
+import inspect
+from importlib import import_module
+from pathlib import Path
+
+import typer
+
+from hropedb.cli.app import build_app
+from hropedb.sdk.inputs import WriteOptions
+from hropedb.server import openapi
+from hropedb.server.app import list_endpoints
+
+LISTING = Path(__file__).with_name("surface.txt")
+MODULES = ["", ".aio", ".export", ".integrations.fsspec", ".integrations.langgraph"]
+MADE_BY_USERS = {
+    "Engine",
+    "FileFormat",
+    "HropeFileSystem",
+    "HropeSaver",
+    "OnlinePlanner",
+    "Rope",
+    "Template",
+}
+SHARED_INSIDE_A_PACKAGE = {
+    "clears_idle_slots",
+    "complete",
+    "open_transaction",
+    "report_flag",
+    "write_change",
+}
+
+
+def parameters(name, function):
+    """A line for each, with its place if it can be given by position."""
+    given = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
+    for place, parameter in enumerate(given):
+        if parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
+            yield f"{name}({place}: {parameter.name})"
+        elif parameter.kind is parameter.KEYWORD_ONLY:
+            yield f"{name}({parameter.name}=)"
+
+
+def members(name, cls):
+    ours = [base for base in cls.__mro__ if base.__module__.startswith("hropedb")]
+    names = {n for base in ours for n in (*vars(base), *inspect.get_annotations(base))}
+    for member in (n for n in names - SHARED_INSIDE_A_PACKAGE if not n.startswith("_")):
+        yield f"{name}.{member}"
+        # An asyncio class has the arguments of its blocking twin, which tests/aio checks.
+        if inspect.isfunction(getattr(cls, member, None)) and ".aio." not in name:
+            yield from parameters(f"{name}.{member}", getattr(cls, member))
+    if cls.__name__ in MADE_BY_USERS:
+        yield from parameters(name, cls.__init__)
+
+
+def python_names():
+    yield from (f"write option {option}" for option in WriteOptions.__annotations__)
+    for module in (import_module(f"hropedb{suffix}") for suffix in MODULES):
+        for public in module.__all__:
+            name, value = f"{module.__name__}.{public}", getattr(module, public)
+            yield name
+            yield from (members if inspect.isclass(value) else parameters)(name, value)
+
+
+def command_line(name, command):
+    yield name
+    arguments = [p for p in command.params if p.param_type_name == "argument"]
+    yield from (f"{name} argument {place}" for place in range(len(arguments)))
+    for option in (p for p in command.params if p not in arguments):
+        yield from (f"{name} {flag}" for flag in (*option.opts, *option.secondary_opts))
+    for sub in command.list_commands(None) if hasattr(command, "list_commands") else ():
+        yield from command_line(f"{name} {sub}", command.get_command(None, sub))
+
+
+def routes():
+    for path, methods in openapi.describe(list_endpoints(with_gateway=True))["paths"].items():
+        for method, operation in methods.items() if path != "/v1/sync" else ():
+            yield (name := f"{method.upper()} {path}")
+            yield from (f"{name} {p['in']} {p['name']}" for p in operation.get("parameters", ()))
+
+
+def current():
+    return {
+        *python_names(),
+        *command_line("hropedb", typer.main.get_command(build_app())),
+        *routes(),
+    }
+
+
+def listed():
+    return set(LISTING.read_text().splitlines())
+
+
+if __name__ == "__main__":
+    LISTING.write_text("".join(f"{line}\n" for line in sorted(listed() | current())))

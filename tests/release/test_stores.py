@@ -1,0 +1,63 @@
+import gzip
+import json
+
+import psycopg
+import pytest
+
+import hropedb
+from hropedb.storage.records import FORMAT_VERSION
+from tests import reference
+from tests.backends import postgres
+from tests.release import stores
+
+pytestmark = pytest.mark.parametrize(
+    "sample", [stores.HERE / f"format-{n + 1}" for n in range(FORMAT_VERSION)], ids=lambda p: p.name
+)
+
+
+def unpacked(sample, name):
+    return gzip.decompress((sample / f"{name}.gz").read_bytes())
+
+
+def check(location, ids):
+    theirs = stores.TEXT.replace("line 10 ", "LINE 10 ")
+    with hropedb.connect(location, create=False) as db:
+        assert db.docs() == ["bytes", stores.LONG_NAME, "notes/text", "runs/1", "tokens"]
+        assert db.checkout("bytes", ids["bytes"]).read() == stores.BYTES
+        assert db.checkout("tokens", ids["tokens"]).read() == stores.TOKENS
+        assert db.checkout(stores.LONG_NAME).read() == ""
+        assert db.chat("runs/1").messages() == stores.MESSAGES
+        main, base = db.branch("notes/text"), db.checkout("notes/text", "v1")
+        assert (base.id, base.read(), base.author, base.message) == (
+            ids["base"],
+            stores.TEXT,
+            "Zoë",
+            "first",
+        )
+        assert main.read() == theirs.replace("line 5000 ", "LINE 5000 ")
+        assert main.head.parents == (ids["ours"], ids["theirs"])
+        assert [s.id for s in main.log()] == [ids[k] for k in ("merge", "ours", "theirs", "base")]
+        assert db.checkout("notes/text", as_of=base.time) == base
+        assert {snapshot.id for snapshot in db.snapshots()} == set(ids.values())
+        assert list(db.snapshots(meta={"step": 1})) == [base]
+        assert db.retention() == {"notes/": hropedb.Retention(**stores.RULE)}
+        assert db.verify().problems == []
+
+        assert db.gc().snapshots == 0
+        assert db.restore("notes/text", "draft").read() == theirs
+        assert main.write(stores.TEXT).fingerprint == base.fingerprint
+
+
+def test_a_folder_opens(sample, tmp_path):
+    for name in ("data.mdb", "catalog.sqlite"):
+        (tmp_path / name).write_bytes(unpacked(sample, name))
+    store = reference.Store(tmp_path)
+    assert store.loose_nodes and store.packed_nodes
+    check(tmp_path, json.loads((sample / "ids.json").read_text())["folder"])
+
+
+def test_a_postgresql_store_opens(sample, tmp_path):
+    with postgres.empty_store(tmp_path) as url:
+        with psycopg.connect(url) as connection:
+            connection.execute(unpacked(sample, "postgres.sql"))
+        check(url, json.loads((sample / "ids.json").read_text())["postgres"])
