@@ -22,10 +22,10 @@ _HOST = re.compile(r"(?:\[([^]]+)\]|([^:]+))(?::\d*)?")
 
 
 def is_open(reader: Reader, settings: Settings) -> bool:
-    """Whether callers need no token."""
+    """Whether callers need no token. It always reads the store, as the health check assumes."""
     if settings.allow_anonymous:
         return not tokens.live(reader)
-    return is_loopback(settings.host) and not tokens.were_ever_made(reader)
+    return not tokens.were_ever_made(reader) and is_loopback(settings.host)
 
 
 class Doorkeeper:

@@ -38,7 +38,10 @@ class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         error = record.exc_info[1] if record.exc_info else None
         fields = {"logger": record.name} | (describe(error) if error else {})
-        note(record.levelno, record.getMessage().strip(), **fields)
+        event = record.getMessage().strip()
+        if record.name == "asyncio":  # whose further lines quote exceptions and arguments
+            event = event.partition("\n")[0].partition("(")[0]
+        note(record.levelno, event, **fields)
 
 
 def _write() -> None:

@@ -4,6 +4,7 @@ import asyncio
 import time
 from typing import Any
 
+import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from hropedb import limits
@@ -16,7 +17,7 @@ class BoundedHttp(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._worker = self.app_state["worker"]
-        self._head_bytes: int | None = 0  # None while a body is read
+        self._kept_bytes = 0
         self._idle_since: float | None = time.monotonic()
         self._unsent_bytes = 0
         self._watch()
@@ -42,38 +43,51 @@ class BoundedHttp(HttpToolsProtocol):
         super().resume_writing()
 
     def data_received(self, data: bytes) -> None:
-        most = limits.HEADER_BYTES.most
-        if self._head_bytes is None or self._head_bytes + len(data) <= most:
-            self._feed(data)
-            return
-        room, cycle = most - self._head_bytes, self.cycle
-        self._feed(data[:room])
-        if self.transport.is_closing():
-            return
-        if self.cycle is cycle:
-            self._refuse(problems.with_status(limits.HEADER_BYTES.error(), 431))
-        else:
-            self.data_received(data[room:])
+        """Feeds the parser no more at a time than it may keep, as a head or as trailers."""
+        self._unset_keepalive_if_required()
+        while data and not self.transport.is_closing():
+            if (room := limits.HEADER_BYTES.most - self._kept_bytes) <= 0:
+                self._refuse(problems.with_status(limits.HEADER_BYTES.error(), 431))
+                return
+            piece, data = data[:room], data[room:]
+            self._kept_bytes += len(piece)
+            try:
+                self.parser.feed_data(piece)
+            except httptools.HttpParserUpgrade as upgrade:
+                data = self._without_upgrade() + piece[upgrade.args[0] :] + data
+            except httptools.HttpParserError:
+                self._refuse(InvalidInputError("that is not an HTTP request"))
 
-    def _feed(self, data: bytes) -> None:
-        if self._head_bytes is not None:
-            self._head_bytes += len(data)
-        super().data_received(data)
+    def _without_upgrade(self) -> bytes:
+        """The head again, for a new parser. The old one skips the body of an offer to upgrade.
+
+        Java's client and `curl --http2` make that offer, and would store an empty document.
+        """
+        method = self.parser.get_method()
+        if method == b"CONNECT":
+            self._refuse(InvalidInputError("this is not a proxy"))
+        self.parser = httptools.HttpRequestParser(self)
+        fields = (b"%b: %b\r\n" % field for field in self.headers if field[0] != b"upgrade")
+        return b"%b %b HTTP/1.1\r\n%b\r\n" % (method, self.url, b"".join(fields))
 
     def on_headers_complete(self) -> None:
-        self._head_bytes = self._idle_since = None
-        super().on_headers_complete()
+        self._kept_bytes = 0
+        if not self.parser.should_upgrade():
+            self._idle_since = None
+            super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._kept_bytes = 0
+        super().on_body(body)
 
     def on_message_complete(self) -> None:
-        self._head_bytes = 0
-        super().on_message_complete()
+        self._kept_bytes = 0
+        if not self.parser.should_upgrade():
+            super().on_message_complete()
 
     def on_response_complete(self) -> None:
         self._idle_since = None if self.pipeline else time.monotonic()
         super().on_response_complete()
-
-    def send_400_response(self, msg: str) -> None:
-        self._refuse(InvalidInputError("that is not an HTTP request"))
 
     def _refuse(self, error: HropeError) -> None:
         document: Any = problems.problem(error)

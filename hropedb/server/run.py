@@ -1,5 +1,6 @@
 """From settings to listening processes."""
 
+import ctypes
 import gc
 import logging
 import os
@@ -23,6 +24,7 @@ from hropedb.server.worker import load_engines
 from hropedb.storage import open_backend
 
 _KEEP_ALIVE_SECONDS = 75
+_M_ARENA_MAX = -8
 
 
 def check(settings: Settings) -> None:
@@ -66,7 +68,14 @@ def listen(settings: Settings) -> tuple[socket.socket, str]:
     return listener, f"{scheme}://{f'[{host}]' if is_v6 else host}:{listener.getsockname()[1]}"
 
 
+def _share_one_heap() -> None:
+    """glibc gives each thread an arena, whose free memory stays resident, and is no use to others."""
+    with suppress(AttributeError, OSError):
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+
+
 def _start_worker(settings: Settings) -> FastAPI:
+    _share_one_heap()
     logs.start(settings.log_level)
     app = create_app(settings)
     # Python's collector would otherwise walk the modules, and the requests in flight, all the time.
@@ -97,6 +106,7 @@ def configure(settings: Settings, is_main: bool = False) -> uvicorn.Config:
 
 
 def serve(settings: Settings) -> None:
+    _share_one_heap()
     check(settings)
     listener, url = listen(settings)
     config = configure(settings, is_main=True)

@@ -148,6 +148,13 @@ def test_the_head_of_a_request(url):
         assert problem(caller.begin("GET /healthz", x="x" * (room + 1)).answer())[0] == 431
 
 
+def test_trailers_are_bounded_like_a_head(url):
+    with Caller(url) as caller:
+        trailer = b"0\r\nx: " + b"x" * 2 * limits.HEADER_BYTES.most
+        caller.begin("PUT /v1/docs/trailed", trailer, transfer_encoding="chunked")
+        assert problem(caller.answer()) == (431, "limit_exceeded")
+
+
 def test_bodies_built_to_swell_are_refused(api):
     size = limits.BODY_BYTES.most
     for body, headers, status in [

@@ -10,7 +10,7 @@ import pytest
 
 import hropedb
 from tests.corpus import prose
-from tests.server.helpers import problem
+from tests.server.helpers import Caller, problem
 
 TEXT = {"content-type": "text/plain"}
 
@@ -46,6 +46,15 @@ def test_a_body_that_is_not_what_it_says_changes_nothing(api, embedded):
         response = api.put("/v1/docs/a", content=body, headers=headers)
         assert problem(response) == (status, "invalid_input")
     assert embedded.docs() == []
+
+
+def test_an_offer_to_upgrade_is_passed_over_and_its_body_kept(url, embedded):
+    offer = {"connection": "Upgrade, HTTP2-Settings", "upgrade": "h2c", "http2_settings": ""}
+    with Caller(url) as caller:
+        for body in (b"short", b"long" * 100_000):
+            caller.begin("PUT /v1/docs/a", body, content_length=len(body), **offer)
+            assert caller.answer().is_success and embedded.checkout("a").read() == body
+        assert problem(caller.begin("NONSENSE").answer()) == (400, "invalid_input")
 
 
 def test_stored_markup_is_never_active(api):
