@@ -71,8 +71,7 @@ def test_every_kind_of_search_agrees_with_brute_force(db, monkeypatch):
             check(db, written, random_query(rng, written))
 
 
-def test_meta_is_compared_as_json(local):
-    db = local
+def test_meta_is_compared_as_json(db):
     long, wide = "é" * 32_000, {f"k{i}": i for i in range(3000)}
     metas = [{"v": 1}, {"v": {"a": 1, "b": [1e2]}}, {"v": long}, wide, {**wide, "k2999": 0}]
     ids = [db.append("doc", "x", meta=meta).id for meta in metas]
