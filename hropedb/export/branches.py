@@ -37,6 +37,10 @@ class _Entry(NamedTuple):
 class BranchPrompts(PromptSet):
     """What `branch_prompts` returns."""
 
+    unit: str
+    length: int
+    shared_length: int
+
     def __init__(
         self, entries: list[_Entry], snapshots: dict[str, str], tokenizer: Tokenizer | None
     ) -> None:

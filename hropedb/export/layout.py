@@ -75,6 +75,8 @@ class _Wording(NamedTuple):
 class Prompts(PromptSet):
     """What `prompts` returns. The chunks of its `plan` are fingerprints."""
 
+    plan: Plan
+
     def __init__(
         self,
         questions: list[_Question],
@@ -87,7 +89,7 @@ class Prompts(PromptSet):
         self._wording, self._options = wording, options
         self.snapshots = snapshots
         weights = {fingerprint: wording.weight(text) for fingerprint, text in texts.items()}
-        self.plan: Plan = plan(
+        self.plan = plan(
             [list(question.chunks) for question in questions], weights, **options
         )
 

@@ -6,5 +6,5 @@ def test_nothing_public_has_disappeared():
 
 
 def test_everything_public_is_listed():
-    """Whatever is listed stays for good. If that is meant, run `python -m tests.release.surface`."""
+    """What is listed stays for good. If that is meant, run `python -m tests.release.surface`."""
     assert sorted(surface.current() - surface.listed()) == []

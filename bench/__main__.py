@@ -1,0 +1,22 @@
+"""`make bench`: every section in one run, written to docs/performance.md.
+
+`make bench ONLY="versions disk"` runs some sections, and only prints them.
+"""
+
+import sys
+from importlib import import_module
+from tempfile import TemporaryDirectory
+
+from bench import report
+
+SECTIONS = ["versions", "traces", "queries", "rest", "disk", "langgraph_disk", "layouts"]
+
+rows = []
+for section in sys.argv[1:] or SECTIONS:
+    # Beside the checkout, since /tmp may be in memory, where a sync costs nothing.
+    with TemporaryDirectory(dir=".cache") as scratch:
+        found = list(import_module(f"bench.{section}").rows(scratch))
+    print(*report.table(found), sep="\n", flush=True)
+    rows += found
+if not sys.argv[1:]:
+    report.write(rows)

@@ -1,0 +1,45 @@
+"""What every section of the benchmark shares: its rows, its clock and its data."""
+
+import os
+import statistics
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Row(NamedTuple):
+    """Two costs of the same work, in seconds or bytes. Lower is better."""
+
+    work: str
+    against: str
+    ours: float
+    theirs: float
+    target: float | None = None
+    """The least `advantage` that is aimed for."""
+    unit: str = "s"
+
+    @property
+    def advantage(self):
+        return self.theirs / self.ours
+
+
+def data(relative):
+    if "HROPEDB_DATA" not in os.environ:
+        raise SystemExit("set HROPEDB_DATA to the folder of real data: see docs/performance.md")
+    return Path(os.environ["HROPEDB_DATA"], relative)
+
+
+def race(rounds, *contestants):
+    """Runs each `(action, expected result)` in turn, round after round. Returns median seconds."""
+    times = [[] for _ in contestants]
+    for _ in range(rounds):
+        for taken, (action, expected) in zip(times, contestants, strict=True):
+            start = time.perf_counter()
+            result = action()
+            taken.append(time.perf_counter() - start)
+            assert expected(result) if callable(expected) else result == expected
+    return list(map(statistics.median, times))
+
+
+def folder_bytes(folder):
+    return sum(path.stat().st_size for path in Path(folder).rglob("*") if path.is_file())
