@@ -69,7 +69,7 @@ def listen(settings: Settings) -> tuple[socket.socket, str]:
 
 
 def _share_one_heap() -> None:
-    """glibc gives each thread an arena, whose free memory stays resident, and is no use to others."""
+    """glibc gives each thread an arena, whose free memory stays resident and serves no other."""
     with suppress(AttributeError, OSError):
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 

@@ -1,6 +1,5 @@
 """What the requests of one server process share. All that lasts is in the store."""
 
-import asyncio
 from typing import TYPE_CHECKING
 
 from hropedb.server.auth import Doorkeeper
@@ -66,4 +65,4 @@ class Worker:
             await self.gateway.aclose()
         for lane in (self.quick, self.slow, self.parsing, self.uploads, self._lookups):
             lane.close()
-        await asyncio.to_thread(self.store.close)
+        self.store.close()
