@@ -203,7 +203,7 @@ def test_a_gc_that_died_leaves_nothing_behind_the_next(embedded, folder):
         assert collector.end() == 0
     embedded.put("new", OLD)
     embedded.delete("new", purge=True)
-    assert embedded.gc().freed_bytes > 20_000
+    assert embedded.gc().freed_bytes >= len(OLD) - 20_000
     assert not embedded._service.backend.read(lambda reader: reader.values(Space.NEW_ROOTS, b"", 1))
     assert list(sound_contents(folder)) == [("source", "main")]
 
