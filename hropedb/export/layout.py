@@ -89,9 +89,7 @@ class Prompts(PromptSet):
         self._wording, self._options = wording, options
         self.snapshots = snapshots
         weights = {fingerprint: wording.weight(text) for fingerprint, text in texts.items()}
-        self.plan = plan(
-            [list(question.chunks) for question in questions], weights, **options
-        )
+        self.plan = plan([list(question.chunks) for question in questions], weights, **options)
 
     def __len__(self) -> int:
         return len(self._questions)
