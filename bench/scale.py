@@ -104,7 +104,9 @@ def quick_operations(db: hropedb.Database, docs: int) -> dict[str, Callable[[], 
         "search by time": lambda: search(until=early),
         "search by meta": lambda: search(meta={"step": 1}),
         "search by all": lambda: search(prefix="team3/", author="agent3", meta={"step": 1}),
-        "commit": lambda: db.append(doc(), "One more line\n"),
+        "commit, one document": lambda: db.append(name(1), "One more line\n"),
+        # The large store's heads outgrow the cache, so most of these decompress a pack.
+        "commit, any document": lambda: db.append(doc(), "One more line\n"),
     }
 
 
