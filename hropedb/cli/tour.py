@@ -94,8 +94,8 @@ def _plan(db: hropedb.Database, rng: random.Random) -> None:
     requests = list(_retrieve(passages, rng.choices(sentences, k=QUESTIONS)))
     weights = {name: Chunk(name, text, None).weight for name, text in passages.items()}
     print(
-        f"\n4. Stored it again as {len(passages)} passages, and retrieved {TOP} of them for each of "
-        f"{QUESTIONS} of\n   its sentences. What an engine with a prefix cache must prefill, in "
+        f"\n4. Stored it again as {len(passages)} passages, and retrieved {TOP} of them for each "
+        f"of {QUESTIONS} of\n   its sentences. What an engine with a prefix cache must prefill, in "
         "estimated tokens:\n"
     )
     best = hropedb.plan(requests, weights)

@@ -66,7 +66,7 @@ class BranchWrites(Content, Generic[R]):
         unit: Unit | None = None,
         **options: Unpack[WriteOptions],
     ) -> R:
-        """One snapshot: each `(offset, delete, insert)` applies to the last one's result."""
+        """Applies each `(offset, delete, insert)` in turn, and makes one snapshot."""
         return self._do(ops.Patch, options, edits=gather_edits(edits, as_insert), unit=unit)
 
     def replace(self, old: Value, new: Piece, **options: Unpack[WriteOptions]) -> R:
