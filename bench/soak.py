@@ -2,9 +2,9 @@
 
     python -m bench.soak [SECONDS] [STORE]
 
-Every answer is checked against a plain string, and gc runs twice a minute. It fails on any error,
-and if the server's heap in the last quarter is over a tenth above that of the third, by when the
-bounded caches have filled. Linux only.
+Every answer is checked against a plain string, and gc runs twice a minute. The server's bounded
+caches are filled first, so that their filling is not taken for a leak. It fails on any error, and
+if the server's heap in the last quarter is over a tenth above that of the second. Linux only.
 """
 
 import asyncio
@@ -24,6 +24,7 @@ import uvloop
 import hropedb
 from bench.http_load import Connection, drive, request, serving
 from hropedb.cli.output import print_table
+from hropedb.storage.nodes import NODE_CACHE_BYTES
 
 CLIENTS, SHARED_CHATS = 64, 4
 TEXT = "".join(topics.values())
@@ -110,6 +111,14 @@ async def soak(server, clients, seconds):
     return heaps
 
 
+def fill_caches(db):
+    ballast = db.put("ballast", random.Random(0).randbytes(NODE_CACHE_BYTES * 3 // 2))
+    for start in range(0, ballast.length, 1 << 19):
+        ballast.read(start, start + (1 << 19))
+    db.delete("ballast", purge=True)
+    db.gc()
+
+
 def main(store, seconds):
     counts = Counter()
     with (
@@ -117,6 +126,7 @@ def main(store, seconds):
         hropedb.connect(server.url) as db,
     ):
         db.set_retention("soak/", keep_last=100)
+        fill_caches(db)
         clients = [Client(number, db, counts) for number in range(CLIENTS)]
         heaps = uvloop.run(soak(server, clients, seconds))
         assert all(db.checkout(client.doc).read() == client.text for client in clients)
@@ -129,8 +139,8 @@ def main(store, seconds):
     print(f"{counts['requests']:,} requests in {seconds:g} s, and no error")
     tenths = [(f"{seconds * (n + 1) / 10:g} s", round(heap_mb(n, 10))) for n in range(10)]
     print_table(("up to", "heap, MB"), tenths)
-    growth = heap_mb(3, 4) / heap_mb(2, 4) - 1
-    print(f"the last quarter against the third: {growth:+.1%}")
+    growth = heap_mb(3, 4) / heap_mb(1, 4) - 1
+    print(f"the last quarter against the second: {growth:+.1%}")
     return growth > 0.1
 
 

@@ -74,9 +74,14 @@ def list_tokens(context: typer.Context, as_json: JsonFlag = False) -> None:
 def revoke(
     context: typer.Context,
     which: Annotated[str, typer.Argument(metavar="ID", help="Its id, or the token itself.")],
+    json: JsonFlag = False,
 ) -> None:
     """Make a token useless, on running servers too."""
     from hropedb.server import tokens
 
     with _backend(context) as backend:
-        print(f"revoked {tokens.revoke(backend, which).id}")
+        revoked = tokens.revoke(backend, which).id
+    if json:
+        print_json({"revoked": revoked})
+        return
+    print(f"revoked {revoked}")

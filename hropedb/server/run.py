@@ -1,7 +1,5 @@
 """From settings to listening processes."""
 
-import ctypes
-import gc
 import logging
 import os
 import signal
@@ -16,7 +14,7 @@ from fastapi import FastAPI
 from uvicorn.supervisors import Multiprocess
 
 from hropedb.errors import AccessError, InvalidInputError, NotFoundError, UnavailableError
-from hropedb.server import logs, metrics, tokens
+from hropedb.server import heap, logs, metrics, tokens
 from hropedb.server.app import create_app
 from hropedb.server.protocol import BoundedHttp
 from hropedb.server.settings import Settings, is_loopback
@@ -24,7 +22,6 @@ from hropedb.server.worker import load_engines
 from hropedb.storage import open_backend
 
 _KEEP_ALIVE_SECONDS = 75
-_M_ARENA_MAX = -8
 
 
 def check(settings: Settings) -> None:
@@ -68,19 +65,11 @@ def listen(settings: Settings) -> tuple[socket.socket, str]:
     return listener, f"{scheme}://{f'[{host}]' if is_v6 else host}:{listener.getsockname()[1]}"
 
 
-def _share_one_heap() -> None:
-    """glibc gives each thread an arena, whose free memory stays resident and serves no other."""
-    with suppress(AttributeError, OSError):
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
-
-
 def _start_worker(settings: Settings) -> FastAPI:
-    _share_one_heap()
+    heap.use_one_arena()
     logs.start(settings.log_level)
     app = create_app(settings)
-    # Python's collector would otherwise walk the modules, and the requests in flight, all the time.
-    gc.freeze()
-    gc.set_threshold(20_000, 5, 5)
+    heap.settle()
     return app
 
 
@@ -106,7 +95,7 @@ def configure(settings: Settings, is_main: bool = False) -> uvicorn.Config:
 
 
 def serve(settings: Settings) -> None:
-    _share_one_heap()
+    heap.use_one_arena()
     check(settings)
     listener, url = listen(settings)
     config = configure(settings, is_main=True)

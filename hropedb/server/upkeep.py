@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import asdict
 
-from hropedb.server import logs, metrics
+from hropedb.server import heap, logs, metrics
 from hropedb.server.lanes import Lane
 from hropedb.storage.backend import Reader, Space, Writer
 from hropedb.storage.records import now_us
@@ -84,4 +84,5 @@ class Upkeep:
         if not (is_due and backend.write(claim, ["\x01scheduled gc"])):
             return False
         logs.note(logging.INFO, "gc", **asdict(self._store.gc(dry_run=False)))
+        heap.trim()
         return True

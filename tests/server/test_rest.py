@@ -124,6 +124,8 @@ def test_conditional_and_repeated_writes(api, embedded):
     assert problem(api.post("/v1/appends/a", content=b"3", headers=headers)) == (409, "conflict")
     stale = api.post("/v1/appends/a", content=b"3", headers={"if-match": first.headers["etag"]})
     assert problem(stale) == (412, "conflict")
+    foreign = api.post("/v1/appends/a", content=b"3", headers={"if-match": '"stale"'})
+    assert problem(foreign) == (412, "conflict")
     assert embedded.checkout("a").read() == "12"
 
 

@@ -19,6 +19,7 @@ from hropedb.server.routing import Routes
 from hropedb.server.uploads import MEDIA_TYPES, Pieces, Uploads, raw_body
 from hropedb.storage.upload import Staged
 from hropedb.versioning import operations as ops
+from hropedb.versioning.checks import looks_like_id
 from hropedb.versioning.commit import check_operations
 
 routes = Routes("Writes")
@@ -64,7 +65,11 @@ class Results(TypedDict):
 
 def expected_head(call: Call) -> str | None:
     etag = call.headers.get("if-match", "*")
-    return None if etag == "*" else etag.removeprefix("W/").strip('"')
+    if etag == "*":
+        return None
+    if not looks_like_id(head := etag.removeprefix("W/").strip('"')):
+        raise with_status(ConflictError("If-Match is not one snapshot's id"), 412)
+    return head
 
 
 def _operation(call: Call, name: str, fields: Mapping[str, Any]) -> ops.Operation:
