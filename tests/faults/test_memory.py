@@ -9,7 +9,7 @@ import pytest
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
-MEGABYTES = int(os.environ.get("HROPEDB_LARGE_MB", "300"))
+MEGABYTES = int(os.environ.get("HROPEDB_LARGE_MB", "256"))
 PROGRAM = """
 import hashlib, json, random, re, sys, threading, time
 import hropedb

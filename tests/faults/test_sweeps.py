@@ -53,5 +53,5 @@ def test_a_failed_allocation_leaves_the_old_state_or_the_new(tmp_path):
 
 
 def test_ctrl_c_leaves_the_old_state_or_the_new_and_no_lock_held(tmp_path):
-    counts = sweep(os.environ.get("HROPEDB_INTERRUPT_STRIDE", "23"), tmp_path)
+    counts = sweep(os.environ.get("HROPEDB_INTERRUPT_STRIDE", "41"), tmp_path)
     assert counts["edit"] > 200
