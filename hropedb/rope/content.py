@@ -64,7 +64,9 @@ def flatten(value: Any) -> Flat:
         return value
     if isinstance(value, bytearray | memoryview):
         return bytes(value)
-    is_array = isinstance(value, array) or getattr(value, "ndim", None) == 1
+    if (dimensions := getattr(value, "ndim", 0)) > 1:
+        raise InvalidInputError(f"an array of token ids must have 1 dimension, not {dimensions}")
+    is_array = isinstance(value, array) or dimensions == 1
     if not is_array and not isinstance(value, Sequence):
         raise InvalidInputError(
             f"content must be str, bytes or a sequence of token ids, not {type(value).__name__}"

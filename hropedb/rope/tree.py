@@ -1,7 +1,7 @@
 """Trees, in memory or in a store, and the builder that makes them."""
 
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from io import BytesIO
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -31,6 +31,7 @@ _UNITS: dict[Kind, dict[str | None, int]] = {
     "tokens": {None: _ITEM, "token": _ITEM, "byte": _BYTE},
 }
 _ITEM_NAMES: dict[Kind, str] = {"text": "character", "bytes": "byte", "tokens": "token"}
+_SEARCH_BYTES = 4 << 20
 
 
 class Source:
@@ -173,6 +174,15 @@ class Tree:
         with ffi.from_buffer("uint8_t[]", out) as to:
             stop_bytes = start_bytes + len(out)
             check(lib.hrope_read(self.source.pointer, self.node, start_bytes, stop_bytes, to))
+
+    def occurrences(self, needle: bytes) -> Iterator[int]:
+        """Byte offsets, overlapping ones too."""
+        for start in range(0, self.size_bytes, _SEARCH_BYTES):
+            window = self.read(start, min(start + _SEARCH_BYTES + len(needle) - 1, self.size_bytes))
+            at = -1
+            while (at := window.find(needle, at + 1)) >= 0:
+                if self.kind != "tokens" or at % 4 == 0:
+                    yield start + at
 
     def lcp(self, other: "Tree", unit: str | None = None) -> int:
         return self._lcp(other, self._unit(unit), ffi.NULL)

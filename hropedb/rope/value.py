@@ -2,8 +2,8 @@
 
 import builtins
 import operator
-from collections.abc import Iterable, Sequence
-from typing import Any, overload
+from collections.abc import Iterable, Sequence, Sized
+from typing import Any, SupportsIndex, overload
 
 from hropedb import limits
 from hropedb.errors import InvalidInputError
@@ -16,6 +16,7 @@ from hropedb.rope.content import (
     check_offset,
     check_range,
     decode,
+    encode,
     flatten,
     gather_edits,
     mixed_kinds,
@@ -98,6 +99,13 @@ class Rope:
         if chosen.step != 1:
             raise InvalidInputError("a slice of a Rope takes no step")
         return self.slice(chosen.start, max(chosen.start, chosen.stop))
+
+    def __contains__(self, part: "int | Value | Rope") -> bool:
+        """Whether one byte or token, or a run of content, occurs. It scans the rope."""
+        if isinstance(part, SupportsIndex) and not isinstance(part, Sized):
+            part = bytes([part]) if self.kind == "bytes" else [part]
+        needle = encode(flatten(part.read() if isinstance(part, Rope) else part), self.kind)
+        return not needle or next(self._tree.occurrences(needle), None) is not None
 
     def __add__(self, other: "Value | Rope") -> "Rope":
         return _wrap(self._tree.concatenate(self._same_kind(other)))

@@ -170,3 +170,18 @@ def test_a_long_call_lets_other_threads_run():
     finally:
         sys.setswitchinterval(interval)
     assert order == ["ran", "built"]
+
+
+def test_in_finds_runs_as_str_and_bytes_do():
+    text, data = "a😀bc", b"\x00\x01\x02"
+    for part in ("", "😀b", "bc", "cb", "c", "a😀bcd"):
+        assert (part in Rope(text)) == (Rope(part) in Rope(text)) == (part in text)
+    for part in (b"", b"\x01\x02", b"\x02\x01", 2, 3):
+        assert (part in Rope(data)) == (part in data)
+    parts = [256, np.int64(7), np.array([256, 7]), 1, [7, 256]]
+    assert [part in Rope([256, 7, 0]) for part in parts] == [True, True, True, False, False]
+
+
+def test_a_batch_of_token_ids_is_refused_for_its_shape():
+    with pytest.raises(InvalidInputError, match="1 dimension, not 2"):
+        Rope(np.array([[1, 2, 3]]))
