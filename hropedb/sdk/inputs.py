@@ -45,7 +45,11 @@ def split_options(
     message: Any = None,
     meta: Any = None,
     idempotency_key: Any = None,
+    **unknown: Any,
 ) -> tuple[str | None, Note, str | None]:
+    if unknown:
+        known = ", ".join(WriteOptions.__annotations__)
+        raise TypeError(f"this write takes no {min(unknown)!r}: its options are {known}")
     return (
         getattr(expect, "id", expect),
         make_note(author, message, meta),

@@ -251,3 +251,9 @@ def test_what_was_written_is_there_after_reconnecting(location):
     with hropedb.connect(location) as db:
         assert db.checkout("doc") == snap
         assert db.checkout("doc").read() == "kept"
+
+
+def test_a_misspelt_option_is_named_beside_the_right_ones(db):
+    with pytest.raises(TypeError, match=r"no 'mesage': its options are .*message"):
+        db.put("a", "x", mesage="first")
+    assert db.docs() == []
