@@ -120,10 +120,13 @@ def retention(
 
 
 @commands.command()
-def compact(context: typer.Context) -> None:
+def compact(context: typer.Context, json: JsonFlag = False) -> None:
     """Return the space that gc freed to the system. No other process may have the folder open."""
     with open_store(context) as db, progress("Compacting", None):
         db.compact()
+    if json:
+        print_json({"compacted": True})
+        return
     print("Compacted")
 
 
@@ -131,8 +134,12 @@ def compact(context: typer.Context) -> None:
 def backup(
     context: typer.Context,
     folder: Annotated[str, typer.Argument(metavar="FOLDER", help="A new or empty folder.")],
+    json: JsonFlag = False,
 ) -> None:
     """Copy a folder store, even while it is in use. The copy is a store."""
     with open_store(context) as db, progress("Copying", None):
         db.backup(folder)
+    if json:
+        print_json({"folder": folder})
+        return
     print(f"Copied to {printable(folder)}")

@@ -27,6 +27,8 @@ def test_compact_and_backup(cli, cli_for):
     assert cli.json("stats")["disk_bytes"] < before - 1_500_000
     assert cli_for("copy")("cat", "kept") == b"kept"
     assert "not empty" in cli.fails("backup", "copy")
+    assert cli.json("compact") == {"compacted": True}
+    assert cli.json("backup", "again") == {"folder": "again"}
 
 
 def test_verify_names_the_damage_and_fails(cli, folder):
@@ -41,3 +43,8 @@ def test_verify_names_the_damage_and_fails(cli, folder):
     problems = json.loads(cli.run("verify", "--json").out)["problems"]
     assert [["doc", snapshot]] in [problem["snapshots"] for problem in problems]
     assert cli.run("cat", "doc")[:2] == (1, b"")
+
+
+def test_a_revoked_token_is_named_in_json(cli):
+    made = cli.json("token", "create", "--rights", "read")
+    assert cli.json("token", "revoke", made["id"]) == {"revoked": made["id"]}
