@@ -24,10 +24,10 @@ Revision: TypeAlias = "str | Place"
 """A branch, a tag, an id or an id prefix, or one of the same document's objects."""
 
 
-def ref_in(doc: str, revision: Revision) -> str:
+def ref_in(service: Service, doc: str, revision: Revision) -> str:
     if not isinstance(revision, Place):
         return revision
-    at = revision._at()
+    at = revision._at_for(service)
     if at.doc != doc:
         raise InvalidInputError(f"{revision!r} is not of the document {doc!r}")
     return at.ref
@@ -70,7 +70,7 @@ class BranchWrites(Content, Generic[R]):
         return self._do(ops.Patch, options, edits=gather_edits(edits, as_insert), unit=unit)
 
     def replace(self, old: Value, new: Piece, **options: Unpack[WriteOptions]) -> R:
-        """Replaces the one occurrence of `old`: `NotFoundError` if none, `ConflictError` if more."""
+        """Replaces the one occurrence of `old`: `NotFoundError` if none, `ConflictError` if two."""
         return self._do(ops.Replace, options, old=flatten(old), new=as_insert(new))
 
     def merge(
@@ -78,11 +78,13 @@ class BranchWrites(Content, Generic[R]):
     ) -> R:
         """Merges by line, or fast-forwards. With `resolved`, commits that with both parents."""
         content = None if resolved is None else as_content(resolved)
-        return self._do(ops.Merge, options, source=ref_in(self.doc, source), resolved=content)
+        return self._do(
+            ops.Merge, options, source=ref_in(self._service, self.doc, source), resolved=content
+        )
 
     def reset(self, at: Revision, **options: Unpack[WriteOptions]) -> R:
         """Moves the branch. `moves` says where it was, so that this can be undone."""
-        return self._do(ops.Reset, options, at=ref_in(self.doc, at))
+        return self._do(ops.Reset, options, at=ref_in(self._service, self.doc, at))
 
     def tag(self, name: str, *, at: "Revision | None" = None, **options: Unpack[WriteOptions]) -> R:
         return self._fork([name], at, True, options)
@@ -108,7 +110,7 @@ class BranchWrites(Content, Generic[R]):
         self, names: list[str], at: "Revision | None", is_tag: bool, options: WriteOptions
     ) -> R:
         expect, note, key = split_options(**options)
-        ref = None if at is None else ref_in(self.doc, at)
+        ref = None if at is None else ref_in(self._service, self.doc, at)
         forks: list[ops.Operation] = [
             ops.Fork(self.doc, self.name, expect, note, name=name, at=ref, is_tag=is_tag)
             for name in names
