@@ -8,7 +8,7 @@ from hropedb.aio.mirror import Call, Giving, Mirror, Ready, iterated, mirrored, 
 from hropedb.aio.worker import Worker
 from hropedb.sdk import snapshot
 from hropedb.sdk.branch import BranchWrites
-from hropedb.versioning.service import At
+from hropedb.versioning.service import At, Service
 
 C = TypeVar("C", bound=snapshot.Content)
 H = TypeVar("H", bound=BranchWrites[Any] | hropedb.Chat)
@@ -17,6 +17,9 @@ H = TypeVar("H", bound=BranchWrites[Any] | hropedb.Chat)
 class Content(Mirror[C], snapshot.Place):
     def _at(self) -> At:
         return self._blocking._at()
+
+    def _at_for(self, service: Service) -> At:
+        return self._blocking._at_for(service)
 
     read = query(snapshot.Content.read)
     read_bytes = query(snapshot.Content.read_bytes)

@@ -65,12 +65,6 @@ def _reach(
     return connect(other, create=create)
 
 
-def _place(content: Any) -> At:
-    if not isinstance(content, Place):
-        raise InvalidInputError(f"expected a branch or a snapshot, not {type(content).__name__}")
-    return content._at()
-
-
 def _whole_blocks(length: int, block_size: int) -> int:
     return length - length % check_count(block_size, "block_size", 1)
 
@@ -96,6 +90,13 @@ class Database(DocumentWrites[Snapshot, Branch]):
     def _branch(self, doc: str, name: str) -> Branch:
         return Branch(self._service, doc, name)
 
+    def _place(self, content: Any) -> At:
+        if not isinstance(content, Place):
+            raise InvalidInputError(
+                f"expected a branch or a snapshot, not {type(content).__name__}"
+            )
+        return content._at_for(self._service)
+
     def branch(self, doc: str, name: str = "main") -> Branch:
         """An existing branch."""
         if self._service.ref(doc, name).is_tag:
@@ -106,7 +107,7 @@ class Database(DocumentWrites[Snapshot, Branch]):
         self, doc: str, at: Revision = "main", *, as_of: datetime | None = None
     ) -> Snapshot:
         """The snapshot of a branch, tag, id or id prefix; with `as_of`, what it held then."""
-        place = At(doc, ref_in(doc, at), to_microseconds(as_of, "as_of"))
+        place = At(doc, ref_in(self._service, doc, at), to_microseconds(as_of, "as_of"))
         return Snapshot(self._service, self._service.resolve(place))
 
     def chat(self, doc: str, branch: str = "main") -> Chat:
@@ -118,11 +119,11 @@ class Database(DocumentWrites[Snapshot, Branch]):
 
     def lcp(self, a: Place, b: Place, *, unit: Unit | None = None, block_size: int = 1) -> int:
         """The longest common prefix of two branches or snapshots, in whole blocks of units."""
-        return _whole_blocks(self._service.lcp(_place(a), _place(b), unit), block_size)
+        return _whole_blocks(self._service.lcp(self._place(a), self._place(b), unit), block_size)
 
     def diff(self, a: Place, b: Place, *, unit: Unit | None = None) -> list[Edit]:
         """Edits that turn `a` into `b`, each applying to the result of the one before."""
-        return self._service.diff(_place(a), _place(b), unit)
+        return self._service.diff(self._place(a), self._place(b), unit)
 
     def match(
         self, content: Value | Rope | Place, *, prefix: str = "", block_size: int = 1
@@ -131,13 +132,13 @@ class Database(DocumentWrites[Snapshot, Branch]):
 
         None if no branch there has the content's kind.
         """
-        wanted = _place(content) if isinstance(content, Place) else unwrap(content)
+        wanted = self._place(content) if isinstance(content, Place) else unwrap(content)
         found = self._service.match(wanted, prefix)
         return found and found._replace(length=_whole_blocks(found.length, block_size))
 
     def prefix_tree(self, heads: Iterable[Place], *, block_size: int = 1) -> PrefixTree:
         """What branches or snapshots share, and the order that visits them depth first."""
-        found = self._service.sort(list(map(_place, heads)), block_size)
+        found = self._service.sort(list(map(self._place, heads)), block_size)
         return build_prefix_tree(self._service, found)
 
     def docs(

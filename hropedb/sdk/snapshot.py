@@ -10,6 +10,7 @@ from hropedb.errors import InvalidInputError
 from hropedb.rope.content import Kind, Unit, check_range, decode
 from hropedb.sdk.inputs import paged, to_datetime
 from hropedb.storage import records
+from hropedb.versioning.checks import looks_like_id
 from hropedb.versioning.operations import Span
 from hropedb.versioning.service import At, Service
 
@@ -22,12 +23,23 @@ class Place:
     def _at(self) -> At:
         raise NotImplementedError
 
+    def _at_for(self, service: Service) -> At:
+        """What to ask `service` for, which may be another store than this place's own."""
+        return self._at()
+
 
 class Content(Place):
     """The reading that snapshots and branches share. Ranges are half-open, and never clamped."""
 
     __slots__ = ("_service",)
     _service: Service
+
+    def _at_for(self, service: Service) -> At:
+        # A branch's name means something else in another store, and an id does not.
+        at = self._at()
+        if service is self._service or looks_like_id(at.ref):
+            return at
+        return At(at.doc, self._service.resolve(at).id)
 
     def read(self, start: int = 0, stop: int | None = None, *, unit: Unit | None = None) -> Any:
         """A str, bytes, or a list of token ids, by the document's kind."""

@@ -109,3 +109,15 @@ def test_prefix_tree_of_nothing_of_one_and_of_what_does_not_go_together(db):
     db.delete("text")
     with pytest.raises(NotFoundError):
         db.prefix_tree([text])
+
+
+def test_a_branch_of_another_store_is_not_taken_for_its_namesake(db, tmp_path):
+    ours = db.create("doc", "one two")
+    with hropedb.connect(tmp_path / "other") as other:
+        other.pull(db)
+        theirs = other.branch("doc")
+        assert db.lcp(ours, theirs) == 7
+        theirs.write("one more")
+        for call in (db.lcp, db.diff, lambda a, b: a.merge(b), lambda a, b: db.match(b)):
+            with pytest.raises(NotFoundError, match="no snapshot"):
+                call(ours, theirs)
