@@ -86,7 +86,7 @@ def kind_of(flat: Flat) -> Kind:
 def check_fit(given: Kind, kind: Kind) -> None:
     """Bytes may go into text, where they must be UTF-8. No other kinds mix."""
     if given != kind and (given, kind) != ("bytes", "text"):
-        raise mixed_kinds(given, kind)
+        raise InvalidInputError(f"mixed kinds: {given} can't go into content of the kind {kind}")
 
 
 def check_cast(given: Kind, kind: Kind) -> None:

@@ -140,7 +140,7 @@ MISTAKES = {
         "surrogate",
     ),
     "tokens in text": (lambda db, b: b.append([1]), InvalidInputError, "mixed kinds"),
-    "text in bytes": (lambda db, b: db.put("bytes", "a"), InvalidInputError, "mixed kinds"),
+    "text in bytes": (lambda db, b: db.put("bytes", "a"), InvalidInputError, "the kind bytes"),
     "another kind": (lambda db, b: db.put("doc", b"a", kind="bytes"), InvalidInputError, "mixed"),
     "lcp of kinds": (lambda db, b: db.lcp(b, db.branch("bytes")), InvalidInputError, "mixed kinds"),
     "text file": (lambda db, b: b.write(io.StringIO("a")), InvalidInputError, "binary"),
