@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import islice
-from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from hropedb import forking, limits
@@ -15,6 +14,7 @@ from hropedb.storage import open_backend
 from hropedb.storage.backend import Backend
 from hropedb.storage.bulk import read_bulk
 from hropedb.storage.nodes import Nodes
+from hropedb.storage.paths import user_path
 from hropedb.storage.records import Move, Record, Ref
 from hropedb.versioning.checks import check_count, check_label, check_name, check_ref_name
 from hropedb.versioning.commit import Committer
@@ -249,7 +249,7 @@ class Store:
         self._catalog.replace_after(self.backend.compact)
 
     def backup(self, folder: str) -> None:
-        self.backend.backup(Path(folder).expanduser())
+        self.backend.backup(user_path(folder))
 
     def close(self) -> None:
         if "_catalog" in vars(self):

@@ -48,3 +48,13 @@ def test_verify_names_the_damage_and_fails(cli, folder):
 def test_a_revoked_token_is_named_in_json(cli):
     made = cli.json("token", "create", "--rights", "read")
     assert cli.json("token", "revoke", made["id"]) == {"revoked": made["id"]}
+
+
+def test_a_folder_may_begin_with_a_tilde_that_names_no_user(cli_for, tmp_path):
+    cli = cli_for("~no-such-user")
+    cli.put("doc", b"text")
+    cli("extract", "~no-such-files")
+    cli("backup", "~no-such-copy")
+    assert (tmp_path / "~no-such-files/doc").read_bytes() == b"text"
+    assert cli.json("import", "~no-such-files")["unchanged"] == 1
+    assert cli_for("~no-such-copy")("cat", "doc") == b"text"

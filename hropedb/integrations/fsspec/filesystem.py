@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any, TypeAlias, cast
 
 from fsspec import AbstractFileSystem
@@ -17,6 +16,7 @@ import hropedb
 from hropedb.integrations.fsspec.errors import as_os_errors, os_error
 from hropedb.integrations.fsspec.files import ReadFile, WriteFile, read_range
 from hropedb.integrations.fsspec.listing import Info, directory_info, entries, file_info
+from hropedb.storage.paths import user_path
 
 Target: TypeAlias = hropedb.Database | hropedb.Transaction
 Change: TypeAlias = Callable[[Target], object]
@@ -60,7 +60,7 @@ class _Located(type(AbstractFileSystem)):  # type: ignore[misc]
         if not store:
             raise hropedb.InvalidInputError("give `store`, a folder or URL, or set HROPEDB_STORE")
         if not isinstance(store, hropedb.Database) and "://" not in os.fspath(store):
-            store = str(Path(store).expanduser().absolute())
+            store = str(user_path(store).absolute())
         return super().__call__(store=store, **options)
 
 

@@ -14,6 +14,7 @@ from hropedb.errors import CorruptionError, InvalidInputError, LimitError, NotFo
 from hropedb.sdk.folders import FolderReport, folder_prefix
 from hropedb.sdk.folders.files import cause, has_content, is_store, open_file, opened_folder, status
 from hropedb.sdk.inputs import Progress, paged
+from hropedb.storage.paths import user_path
 from hropedb.storage.records import Record
 from hropedb.versioning.checks import check_name
 from hropedb.versioning.service import At, Service
@@ -32,7 +33,7 @@ def extract(
     overwrite: bool,
     progress: Progress | None,
 ) -> FolderReport:
-    prefix, path = folder_prefix(prefix), Path(folder).expanduser()
+    prefix, path = folder_prefix(prefix), user_path(folder)
     heads = partial(paged, partial(service.heads, prefix, ref, as_of_us))
     if next(heads(), None) is None:
         when = "" if as_of_us is None else " at that time"

@@ -6,7 +6,6 @@ import stat
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from itertools import islice
-from pathlib import Path
 from typing import IO, NamedTuple
 
 from hropedb.errors import InvalidInputError, LimitError, NotFoundError
@@ -15,6 +14,7 @@ from hropedb.sdk.folders import FolderReport, folder_prefix
 from hropedb.sdk.folders.files import cause, has_content, is_store, open_file, opened_folder, status
 from hropedb.sdk.inputs import Progress
 from hropedb.sdk.sniffing import sniff_kind
+from hropedb.storage.paths import user_path
 from hropedb.storage.records import Note
 from hropedb.versioning.checks import check_name
 from hropedb.versioning.commit import STAGED_FROM_LENGTH, read_pieces
@@ -40,7 +40,7 @@ def import_folder(
     note: Note,
     progress: Progress | None,
 ) -> FolderReport:
-    prefix, path = folder_prefix(prefix), Path(folder).expanduser()
+    prefix, path = folder_prefix(prefix), user_path(folder)
     if not path.is_dir():
         raise NotFoundError(f"there is no folder {path}")
     with opened_folder(path) as root:

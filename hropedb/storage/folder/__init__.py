@@ -14,6 +14,7 @@ from hropedb.storage.folder.environment import Environment, registry, translate
 from hropedb.storage.folder.files import DATA_FILE, NEW_DATA_FILE, Files, sync_path
 from hropedb.storage.folder.journal import Table
 from hropedb.storage.folder.tables import Tables
+from hropedb.storage.paths import user_path
 
 T = TypeVar("T")
 
@@ -33,7 +34,7 @@ class FolderBackend:
     single_writer = True
 
     def __init__(self, location: str, create: bool = True) -> None:
-        self._folder = Path(location).expanduser().resolve()
+        self._folder = user_path(location).resolve()
         if not create and not (self._folder / DATA_FILE).exists():
             raise NotFoundError(f"there is no store at {location}")
         _make_folder(self._folder)
