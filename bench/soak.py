@@ -4,7 +4,8 @@
 
 Every answer is checked against a plain string, and gc runs twice a minute. The server's bounded
 caches are filled first, so that their filling is not taken for a leak. It fails on any error, and
-if the server's heap in the last quarter is over a tenth above that of the second. Linux only.
+if the server's heap at its lowest, which is between runs of gc, is over a tenth larger in the last
+quarter than in the second. Linux only.
 """
 
 import asyncio
@@ -133,14 +134,24 @@ def main(store, seconds):
         assert sum(len(db.chat(f"soak/chat-{n}")) for n in range(SHARED_CHATS)) == counts["say"]
         assert not db.verify().problems
 
-    def heap_mb(part, parts):
-        return median(heaps[len(heaps) * part // parts : len(heaps) * (part + 1) // parts]) / 1e6
+    def part(n, parts):
+        return [
+            size / 1e6 for size in heaps[len(heaps) * n // parts : len(heaps) * (n + 1) // parts]
+        ]
 
     print(f"{counts['requests']:,} requests in {seconds:g} s, and no error")
-    tenths = [(f"{seconds * (n + 1) / 10:g} s", round(heap_mb(n, 10))) for n in range(10)]
-    print_table(("up to", "heap, MB"), tenths)
-    growth = heap_mb(3, 4) / heap_mb(1, 4) - 1
-    print(f"the last quarter against the second: {growth:+.1%}")
+    print_table(
+        ("up to", "lowest heap, MB", "median", "highest"),
+        [
+            (
+                f"{seconds * (n + 1) / 10:g} s",
+                *(round(of(part(n, 10))) for of in (min, median, max)),
+            )
+            for n in range(10)
+        ],
+    )
+    growth = min(part(3, 4)) / min(part(1, 4)) - 1
+    print(f"the last quarter's lowest against the second's: {growth:+.1%}")
     return growth > 0.1
 
 

@@ -71,11 +71,12 @@ def test_a_full_server_says_503_and_the_client_tries_again(folder):
             assert db.put("a", "x").doc == "a" and db.docs() == ["a"]
 
 
-def test_bodies_share_a_bounded_buffer(folder):
+def test_bodies_share_a_bounded_buffer(folder, embedded):
     with serving(folder, buffer_bytes=2 * MB) as url, client(url) as api:
         with Caller(url) as slow:
-            slow.begin("PUT /v1/docs/slow", bytes(MB), content_length=2 * MB)
-            eventually(lambda: api.put("/v1/docs/big", content=bytes(3 * MB)).status_code == 503)
+            slow.begin("PUT /v1/docs/slow", bytes(14 * MB), content_length=20 * MB)
+            eventually(lambda: pins(embedded))
+            assert problem(api.put("/v1/docs/big", content=bytes(3 * MB))) == (503, "unavailable")
             assert api.put("/v1/docs/small", content=b"x").is_success
         eventually(lambda: api.put("/v1/docs/big", content=bytes(3 * MB)).is_success)
 
