@@ -24,6 +24,7 @@ LOOSE_BYTES = 64 << 10
 
 _UNCHECKED_NODES = 8  # so few cost less to write than to look for; packing drops the repeats
 _SMALL_PILE_PACKS = 128
+_PILE_PACK_BYTES = 192 << 10  # a read that misses the caches decompresses this much
 _PACKING_STEP_BYTES = 2 << 20
 
 Mapper = Callable[[Callable[[Any], NewPack], list[Any]], Iterable[NewPack]]
@@ -187,7 +188,10 @@ class Nodes:
             if (size := size + len(blob)) > _PACKING_STEP_BYTES:
                 break
         fresh, _ = self._without_stored(writer, batch, Search.PACKED)
-        writer.add_packs(repack(fresh, Effort.STEADY))
+        bodies = fresh.bodies(_PILE_PACK_BYTES)
+        writer.add_packs(
+            [NewPack(blobs.seal(b, Effort.STEADY), names, False) for b, names in bodies]
+        )
         return last
 
 

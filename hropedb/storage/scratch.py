@@ -1,21 +1,55 @@
 """A mapping that may outgrow memory, for walks over a whole store."""
 
-import sqlite3
+from hashlib import sha256
+from tempfile import NamedTemporaryFile
 from typing import Self
+
+import lmdb
 
 from hropedb.errors import UnavailableError
 
 IN_MEMORY_BYTES = 24 << 20
 _ITEM_OVERHEAD = 160
+_ITEMS_PER_COMMIT = 2000  # each may dirty a page, which LMDB holds in memory until then
+
+
+def _short(key: bytes) -> bytes:
+    return key if len(key) <= 64 else sha256(key).digest()
+
+
+class _File:
+    """A nameless LMDB file. Its pages are the system's cache, and not our heap."""
+
+    def __init__(self) -> None:
+        with NamedTemporaryFile() as file:
+            self._env = lmdb.open(file.name, subdir=False, lock=False, sync=False, readahead=False)
+        self._reader = self._env.begin()
+
+    def get(self, key: bytes) -> bytes | None:
+        return self._reader.get(_short(key))
+
+    def add(self, items: dict[bytes, bytes], size_bytes: int) -> None:
+        self._reader.abort()
+        used_bytes = (self._env.info()["last_pgno"] + 1) * self._env.stat()["psize"]
+        self._env.set_mapsize(2 * used_bytes + 4 * size_bytes + (32 << 20))
+        keys = sorted(items)
+        for start in range(0, len(keys), _ITEMS_PER_COMMIT):
+            with self._env.begin(write=True) as txn:
+                some = keys[start : start + _ITEMS_PER_COMMIT]
+                txn.cursor().putmulti([(_short(key), items[key]) for key in some])
+        self._reader = self._env.begin()
+
+    def close(self) -> None:
+        self._env.close()
 
 
 class Scratch:
-    """Bytes by key. Recent items are in a dictionary, and the rest in a nameless temporary file."""
+    """Bytes by key. Recent items are in a dictionary, and the rest in a temporary file."""
 
     def __init__(self) -> None:
         self._recent: dict[bytes, bytes] = {}
         self._recent_bytes = 0
-        self._file: sqlite3.Connection | None = None
+        self._file: _File | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -26,10 +60,7 @@ class Scratch:
 
     def get(self, key: bytes) -> bytes | None:
         value = self._recent.get(key)
-        if value is None and self._file:
-            row = self._file.execute("SELECT value FROM item WHERE key = ?", (key,)).fetchone()
-            return row and bytes(row[0])
-        return value
+        return self._file.get(key) if value is None and self._file else value
 
     def __contains__(self, key: bytes) -> bool:
         return self.get(key) is not None
@@ -39,17 +70,8 @@ class Scratch:
         self._recent_bytes += len(value) + _ITEM_OVERHEAD
         if self._recent_bytes > IN_MEMORY_BYTES:
             try:
-                self._spill()
-            except sqlite3.OperationalError as error:
+                self._file = self._file or _File()
+                self._file.add(self._recent, self._recent_bytes)
+            except (lmdb.Error, OSError) as error:
                 raise UnavailableError(f"can't write a temporary file: {error}") from None
-
-    def _spill(self) -> None:
-        if not self._file:
-            self._file = sqlite3.connect("")
-            self._file.executescript(
-                "PRAGMA journal_mode = OFF; PRAGMA cache_size = -8192;"
-                "CREATE TABLE item (key BLOB PRIMARY KEY, value BLOB) WITHOUT ROWID"
-            )
-        with self._file:
-            self._file.executemany("REPLACE INTO item VALUES (?, ?)", sorted(self._recent.items()))
-        self._recent, self._recent_bytes = {}, 0
+            self._recent, self._recent_bytes = {}, 0
