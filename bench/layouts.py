@@ -1,6 +1,7 @@
 """The planner beside ContextPilot, which has an environment of its own for its start-up hook."""
 
 import json
+import re
 import subprocess
 from functools import partial
 
@@ -9,13 +10,12 @@ from bench.rows import Row, race
 
 PYTHON = ".cache/contextpilot/bin/python"
 SCRIPT = """
-import contextlib, json, sys, time
+import json, sys, time
 from contextpilot import ContextPilot
 requests, pilot = json.load(sys.stdin), ContextPilot(use_gpu=False)
-with contextlib.redirect_stdout(sys.stderr):
-    start = time.perf_counter()
-    orders, indices = pilot.reorder(requests)
-json.dump([time.perf_counter() - start, orders, list(map(int, indices))], sys.stdout, default=int)
+start = time.perf_counter()
+orders, indices = pilot.reorder(requests)
+print("\\nRESULT", json.dumps([time.perf_counter() - start, orders, list(indices)], default=int))
 """
 
 
@@ -34,7 +34,7 @@ def rows(scratch):
         output = subprocess.run(
             command, input=json.dumps(given).encode(), capture_output=True, check=True
         )
-        seconds, orders, indices = json.loads(output.stdout)
+        seconds, orders, indices = json.loads(re.search(rb"\nRESULT (.*)", output.stdout)[1])
         assert [sorted(order) for order in orders] == [sorted(given[index]) for index in indices]
         theirs = trie_weight([[ids[number] for number in order] for order in orders], weights)
 

@@ -27,7 +27,7 @@ def amount(value, unit):
 def verdict(row):
     if row.target is None:
         return ""
-    return f"{row.target:.3g}: " + ("met" if row.advantage >= row.target else "**missed**")
+    return f"{round(row.target, 2):,g}: " + ("met" if row.advantage >= row.target else "**missed**")
 
 
 def table(rows):
