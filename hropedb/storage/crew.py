@@ -43,7 +43,8 @@ class Crew:
 
         with suppress(RuntimeError):  # Python is shutting down, or has no thread to give
             for turn in range(2):
-                thread = Thread(target=serve, args=(turn,), name="hropedb")
+                # A daemon, since Ctrl-C inside `start` can leave it blocked before it ever runs.
+                thread = Thread(target=serve, args=(turn,), name="hropedb", daemon=True)
                 thread.start()
                 threads.append(thread)
                 self._threads[turn : turn + 1] = [thread]

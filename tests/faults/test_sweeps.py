@@ -14,7 +14,7 @@ from tests.faults.sweeps import OPERATIONS
 ROOT = Path(__file__).parents[2]
 DRIVER = """
 import faulthandler, json, pathlib, sys
-faulthandler.dump_traceback_later(900, exit=True)
+faulthandler.dump_traceback_later(400, exit=True)
 {prelude}
 from tests.faults import sweeps
 print(json.dumps(sweeps.run(sys.argv[1], pathlib.Path(sys.argv[2]))))
