@@ -5,16 +5,20 @@
 
 import sys
 from importlib import import_module
+from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from bench import report
 
 SECTIONS = ["versions", "traces", "queries", "rest", "disk", "langgraph_disk", "layouts"]
 
+# Beside the checkout, since /tmp may be in memory, where a sync costs nothing.
+CACHE = Path(".cache").resolve()
+
+CACHE.mkdir(exist_ok=True)
 rows = []
 for section in sys.argv[1:] or SECTIONS:
-    # Beside the checkout, since /tmp may be in memory, where a sync costs nothing.
-    with TemporaryDirectory(dir=".cache") as scratch:
+    with TemporaryDirectory(dir=CACHE) as scratch:
         found = list(import_module(f"bench.{section}").rows(scratch))
     print(*report.table(found), sep="\n", flush=True)
     rows += found
