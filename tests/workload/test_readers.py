@@ -125,7 +125,7 @@ def test_weights_are_estimated_only_without_a_count():
         (read_requests, "q Q0 a 1 1 r\nq Q0 b\n", "2: expected 5 columns"),
         (read_requests, "q,a,17\nq,b,12\n", "1: expected JSON, a TREC run, or a header"),
         (read_requests, b"PK\x03\x04\x14\x00\x06\x00", "1: this is not a text file"),
-        (read_requests, gzip.compress(b'["a"]\n')[:-6], r"\d: the file is damaged"),
+        (read_requests, gzip.compress(b'["a"]\n', mtime=0)[:-6], r"\d: the file is damaged"),
         (read_chunks, '{"id": "a", "text": "x"}\n{"id": "b"}', "2: chunk 'b' needs"),
         (read_chunks, '{"id": "a", "tokens": -1}', "1: tokens must be a whole number"),
         (read_chunks, '{"text": "x"}', "1: the chunk's id is missing"),
