@@ -31,18 +31,30 @@ def diff(
     return edits
 
 
-def item_hunks(a: Tree, b: Tree) -> list[Hunk]:
+def item_hunks(a: Tree, b: Tree, near_bytes: int = 0) -> list[Hunk]:
     """In bytes, each as narrow as whole characters, bytes or tokens allow."""
     budget = Budget()
-    regions = changed_regions(a, b, budget)
+    regions = _gathered(changed_regions(a, b, budget), near_bytes)
     return _joined(_refined(a, b, regions, partial(_narrow, kind=a.kind, budget=budget)))
 
 
-def line_hunks(a: Tree, b: Tree) -> list[Hunk]:
+def line_hunks(a: Tree, b: Tree, near_bytes: int = 0) -> list[Hunk]:
     """In bytes, each of whole lines on both sides."""
     budget = Budget()
-    regions = _whole_lines(a, b, changed_regions(a, b, budget))
+    regions = _whole_lines(a, b, _gathered(changed_regions(a, b, budget), near_bytes))
     return _joined(_refined(a, b, regions, partial(_by_line, budget=budget)))
+
+
+def _gathered(regions: list[Hunk], near_bytes: int) -> list[Hunk]:
+    """Makes one of regions that are near, since a node between them may match the wrong repeat."""
+    gathered = regions[:1]
+    for region in regions[1:]:
+        last = gathered[-1]
+        if region.a_start - last.a_stop < near_bytes and fits_flat(last.through(region)):
+            gathered[-1] = last.through(region)
+        else:
+            gathered.append(region)
+    return gathered
 
 
 def _refined(

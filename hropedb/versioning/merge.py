@@ -1,47 +1,20 @@
 """Three-way merge, by line or token. Changes that overlap or touch conflict, unless they agree."""
 
-import heapq
 from collections.abc import Iterable, Iterator
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import Any
 
 from hropedb import limits
 from hropedb.errors import Conflict, MergeConflictError
 from hropedb.rope.content import decode
 from hropedb.rope.tree import Builder, Tree
 from hropedb.storage.records import Document, Record
-from hropedb.versioning.alignment import Hunk
-from hropedb.versioning.diff import as_late_as_possible, item_hunks, line_hunks
+from hropedb.versioning.places import Part, Place, changed_places, changes, unit_of
 from hropedb.versioning.view import View, Walk, merge_bases
 
 _MAX_BASE_MERGES = 128
 _DISPUTED_LINE = b"(the merge bases disagree here)\n"
 _DISPUTED_TOKEN = b"\xff\xff\xff\xff"
-
-
-class _Part(NamedTuple):
-    tree: Tree
-    start_bytes: int
-    stop_bytes: int
-
-    @property
-    def size_bytes(self) -> int:
-        return self.stop_bytes - self.start_bytes
-
-    def equals(self, other: "_Part") -> bool:
-        return self.size_bytes == other.size_bytes and self._root() == other._root()
-
-    def _root(self) -> bytes:
-        return self.tree.slice(self.start_bytes, self.stop_bytes).fingerprint
-
-    def read(self) -> bytes:
-        return self.tree.read(self.start_bytes, self.stop_bytes)
-
-
-class _Clash(NamedTuple):
-    base: _Part
-    ours: _Part
-    theirs: _Part
 
 
 def merge_snapshots(
@@ -50,7 +23,7 @@ def merge_snapshots(
     our_tree = view.tree(ours)
     base = _Ancestry(view, doc).as_one(bases, [ours], theirs)
     pieces = list(_merge(base, our_tree, view.tree(theirs)))
-    if not (count := sum(isinstance(piece, _Clash) for piece in pieces)):
+    if not (count := sum(isinstance(piece, Place) for piece in pieces)):
         return _build(our_tree, pieces)
     regions = _regions(our_tree, pieces)
     first = next(region.line for region in regions if isinstance(region, Conflict))
@@ -60,73 +33,47 @@ def merge_snapshots(
     raise MergeConflictError(message, regions, ours.id, theirs.id)
 
 
-def _unit(tree: Tree) -> str | None:
-    return None if tree.kind == "tokens" else "line"
-
-
-def _changes(base: Tree, side: Tree) -> list[Hunk]:
-    unit = _unit(base)
-    return as_late_as_possible(base, side, (line_hunks if unit else item_hunks)(base, side), unit)
-
-
-def _contested(ours: list[Hunk], theirs: list[Hunk]) -> Iterator[tuple[Hunk, Hunk]]:
-    """Runs of changes that touch in the base, each as one hunk of ours and one of theirs."""
-    changes = list(heapq.merge(((h, 0) for h in ours), ((h, 1) for h in theirs)))[::-1]
-    growth = [0, 0]
-    while changes:
-        start = stop = changes[-1][0].a_start
-        before = growth[:]
-        while changes and changes[-1][0].a_start <= stop:
-            hunk, side = changes.pop()
-            stop, growth[side] = max(stop, hunk.a_stop), hunk.b_stop - hunk.a_stop
-        yield (
-            Hunk(start, stop, start + before[0], stop + growth[0]),
-            Hunk(start, stop, start + before[1], stop + growth[1]),
-        )
-
-
-def _merge(base: Tree, ours: Tree, theirs: Tree) -> Iterator[_Part | _Clash]:
-    """Ours, but for the places in which theirs has something new."""
+def _merge(base: Tree, ours: Tree, theirs: Tree) -> Iterator[Part | Place]:
+    """The result in order, with a `Place` for each conflict."""
     done_bytes = 0
-    for our, their in _contested(_changes(base, ours), _changes(base, theirs)):
-        sides = _Clash(_Part(base, *our[:2]), _Part(ours, *our[2:]), _Part(theirs, *their[2:]))
-        if not (sides.theirs.equals(sides.base) or sides.theirs.equals(sides.ours)):
-            yield _Part(ours, done_bytes, our.b_start)
-            yield sides.theirs if sides.ours.equals(sides.base) else sides
-            done_bytes = our.b_stop
-    yield _Part(ours, done_bytes, ours.size_bytes)
+    for place in changed_places(base, ours, theirs):
+        if (outcome := place.outcome()) is not place.ours:
+            yield Part(ours, done_bytes, place.ours.start_bytes)
+            yield outcome or place
+            done_bytes = place.ours.stop_bytes
+    yield Part(ours, done_bytes, ours.size_bytes)
 
 
-def _disagreements(one: Tree, other: Tree) -> Iterator[_Part | _Clash]:
+def _disagreements(one: Tree, other: Tree) -> Iterator[Part | Place]:
     """A merge that has no base to go by."""
     done_bytes = 0
-    for hunk in _changes(one, other):
-        yield _Part(one, done_bytes, hunk.a_start)
-        yield _Clash(_Part(one, 0, 0), _Part(one, *hunk[:2]), _Part(other, *hunk[2:]))
+    for hunk in changes(one, other):
+        yield Part(one, done_bytes, hunk.a_start)
+        yield Place(Part(one, 0, 0), Part(one, *hunk[:2]), Part(other, *hunk[2:]))
         done_bytes = hunk.a_stop
-    yield _Part(one, done_bytes, one.size_bytes)
+    yield Part(one, done_bytes, one.size_bytes)
 
 
-def _build(like: Tree, pieces: Iterable[_Part | _Clash]) -> Tree:
-    """A clash becomes a mark that no real content has."""
+def _build(like: Tree, pieces: Iterable[Part | Place]) -> Tree:
+    """A conflict becomes a mark that no real content has."""
     builder = Builder(like.kind)
     for piece in pieces:
-        if isinstance(piece, _Part):
+        if isinstance(piece, Part):
             builder.feed(*piece)
         else:
-            builder.write(_DISPUTED_LINE if _unit(like) else _DISPUTED_TOKEN)
+            builder.write(_DISPUTED_LINE if unit_of(like) else _DISPUTED_TOKEN)
     return builder.finish()
 
 
-def _regions(ours: Tree, pieces: list[_Part | _Clash]) -> list[Any]:
-    parts = [part for piece in pieces for part in (piece if isinstance(piece, _Clash) else [piece])]
+def _regions(ours: Tree, pieces: list[Part | Place]) -> list[Any]:
+    parts = [part for piece in pieces for part in (piece if isinstance(piece, Place) else [piece])]
     limits.DIFF_BYTES.check(sum(part.size_bytes for part in parts))
     regions, clean = [], bytearray()
     for piece in pieces:
-        if isinstance(piece, _Part):
+        if isinstance(piece, Part):
             clean += piece.read()
             continue
-        line = ours.rank(piece.ours.start_bytes, _unit(ours))
+        line = ours.rank(piece.ours.start_bytes, unit_of(ours))
         sides = (decode(part.read(), ours.kind) for part in piece)
         regions += [decode(clean, ours.kind), Conflict(line, *sides)]
         clean.clear()

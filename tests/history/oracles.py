@@ -1,4 +1,4 @@
-"""Plain ways to do what diff and match do."""
+"""Plain ways to do what diff, merge and match do."""
 
 import re
 
@@ -26,6 +26,28 @@ def apply(content, edits, unit=None):
 
 def size(edits):
     return sum(delete + len(insert) for _, delete, insert in edits)
+
+
+def distance(a, b):
+    """The fewest lines to delete and insert, by the bit-parallel LCS."""
+    a, b = a.splitlines(), b.splitlines()
+    row = full = (1 << len(a)) - 1
+    for line in b:
+        matches = row & sum(1 << at for at, other in enumerate(a) if other == line)
+        row = ((row + matches) | (row - matches)) & full
+    return len(b) - len(a) + 2 * row.bit_count()
+
+
+def has_each_change_once(base, ours, theirs, merged):
+    """A doubled change is a detour between the sides, and a lost one between base and result."""
+    return all(
+        distance(start, middle) + distance(middle, end) == distance(start, end)
+        for start, middle, end in [
+            (ours, merged, theirs),
+            (base, ours, merged),
+            (base, theirs, merged),
+        ]
+    )
 
 
 def lcp(a, b):

@@ -9,8 +9,9 @@ import pytest
 from hropedb import MergeConflictError, Rope
 from hropedb.rope.calls import work_done
 from tests import needs
-from tests.behaviour.test_merge import diverged
+from tests.behaviour.test_merge import conflict_of, diverged
 from tests.corpus import prose
+from tests.history.oracles import has_each_change_once
 
 
 def merged_or_none(main, other):
@@ -60,6 +61,81 @@ def test_random_merges_agree_with_git(embedded, tmp_path, repeats):
         outcomes[mine is None, gits is None] += 1
     assert min(outcomes[True, True], outcomes[False, False]) > 30
     assert outcomes[True, False] + outcomes[False, True] <= (3 if repeats else 0)
+
+
+def repetitive_sides(rng, common):
+    """Blocks are repeated, dropped and changed. Half the time, the sides share such a change."""
+    width = rng.choice([2, 2, 200])
+    pool = [rng.randbytes(width).hex() + "\n" for _ in range(rng.choice([2, 3, 5]))]
+
+    def lines(count):
+        return [
+            rng.choice(pool) if rng.random() < common else rng.randbytes(width).hex() + "\n"
+            for _ in range(count)
+        ]
+
+    def edited(text, times):
+        text = text[:]
+        for _ in range(times):
+            at, size = rng.randrange(len(text) + 1), rng.randrange(1, 5)
+            block = text[at : at + size]
+            rewritten = lines(rng.randrange(3)) + block[rng.randrange(3) :]
+            text[at : at + size] = rng.choice([block * 2, [], rewritten, rewritten])
+        return text
+
+    blocks = (lines(rng.randrange(1, 5)) * rng.randrange(1, 4) for _ in range(rng.randrange(2, 7)))
+    base = [line for block in blocks for line in block]
+    both = edited(base, rng.randrange(2))
+    return ["".join(side) for side in (base, *(edited(both, rng.randrange(1, 3)) for _ in "ab"))]
+
+
+@pytest.mark.parametrize("common", [0.2, 0.9])
+def test_among_repeats_no_change_is_doubled_or_lost(embedded, tmp_path, common):
+    rng, outcomes = random.Random(common), Counter()
+    for case in range(300):
+        sides = repetitive_sides(rng, common)
+        mine = merged_or_none(*diverged(embedded, *sides, str(case)))
+        gits = git_merge(tmp_path, *sides)
+        is_git_sound = gits is not None and has_each_change_once(*sides, gits)
+        if mine is None:
+            outcomes["needless conflict" if is_git_sound else "conflict"] += 1
+        else:
+            is_in_place = mine == gits and len(set(map(len, sides))) == 1
+            assert is_in_place or has_each_change_once(*sides, mine), case
+            outcomes["clean"] += 1
+    assert min(outcomes["clean"], outcomes["conflict"]) > 90
+    assert outcomes["needless conflict"] <= 6
+
+
+@pytest.mark.parametrize("width", [1, 700])
+@pytest.mark.parametrize(
+    ("base", "ours", "theirs"),
+    [
+        pytest.param("axyxyz", "axyxyxyz", "Axyxyxyz", id="both add a copy"),
+        pytest.param("axyxyxyz", "axyxyz", "Axyxyz", id="both drop a copy"),
+        pytest.param("axyxyxyz", "axyxyz", "Axyxyxyxyz", id="one adds and one drops"),
+    ],
+)
+def test_a_repeat_that_an_edit_beside_it_displaces_conflicts(embedded, base, ours, theirs, width):
+    sides = ["".join(letter * width + "\n" for letter in side) for side in (base, ours, theirs)]
+    regions = conflict_of(*diverged(embedded, *sides)).regions
+    assert "".join(getattr(region, "ours", region) for region in regions) == sides[1]
+    assert "".join(getattr(region, "theirs", region) for region in regions) == sides[2]
+
+
+def test_a_repeat_beside_an_edit_that_both_sides_made_lands_once(embedded):
+    base, ours, theirs = ("\n".join(side) for side in ("axyxyz", "AxyxyxyZ", "axyxyxyZ"))
+    assert merged_or_none(*diverged(embedded, base, ours, theirs)) == ours
+
+
+def test_a_token_that_both_sides_repeat_beside_an_edit_conflicts(embedded):
+    main, other = diverged(embedded, [1, 5, 5, 9], [1, 5, 5, 5, 9], [2, 5, 5, 5, 9])
+    assert merged_or_none(main, other) is None
+
+
+def test_both_sides_may_overwrite_lines_of_one_run(embedded):
+    main, other = diverged(embedded, "0\n" * 5, "0\n1\n0\n0\n0\n", "0\n0\n0\n2\n0\n")
+    assert main.merge(other).read() == "0\n1\n0\n2\n0\n"
 
 
 def test_the_same_insertion_on_both_sides_lands_once_wherever_the_nodes_are_cut(embedded):
