@@ -96,6 +96,9 @@ static compressor *detect(void) {
 
 #ifndef __ARM_FEATURE_SHA2
 #include <sys/auxv.h>
+#endif
+
+#ifndef __clang__ /* GCC's intrinsics ask for all of "crypto", even where the flags give SHA-2 */
 __attribute__((target("+crypto")))
 #endif
 static void compress_arm(uint32_t state[8], const uint8_t *blocks, size_t count) {
