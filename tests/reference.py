@@ -123,6 +123,18 @@ def checked(row):
     return msgpack.unpackb(row[:-4])
 
 
+def journal_entries(file, round_name):
+    assert zlib.crc32(file[:24]) == int.from_bytes(file[24:28], "big")
+    at = 32
+    while file.startswith(round_name):
+        salt, offset, size, crc = struct.unpack_from(">8sIII", file, at)
+        entry = file[at + 20 :][:size]
+        if (salt, offset) != (file[16:24], at) or not size or zlib.crc32(entry) != crc:
+            return
+        yield entry
+        at += -(-(20 + size) // 32) * 32
+
+
 class Store:
     """Reads a whole folder store, which no other code in this process may have open."""
 
@@ -133,7 +145,8 @@ class Store:
                 assert txn.get(b"hropedb") == b"1"
                 table, packs = (dict(txn.cursor(db)) for db in dbs[:2])
                 index = [entry for _, entry in txn.cursor(dbs[2])]
-                journal = [entry for key, entry in txn.cursor() if key[0] == 0xFF]
+                round_name = txn.get(b"round")[:16]
+        journal = journal_entries((folder / "data.journal").read_bytes(), round_name)
         for checksum, changes in map(msgpack.unpackb, journal):
             assert checksum == zlib.crc32(b"".join(changes))
             table.update(changes)

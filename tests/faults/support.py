@@ -12,7 +12,7 @@ import hropedb
 PATIENCE_SECONDS = 120  # after which a wait is taken for a deadlock
 
 SMALL_STEPS = {
-    "storage.folder.journal._MAX_ENTRIES": 5,
+    "storage.folder.overlay._MAX_ENTRIES": 5,
     "storage.folder.loose._PILE_MAX_PACKS": 4,
     "storage.nodes.LOOSE_BYTES": 4000,
     "storage.nodes.PACK_BYTES": 6000,

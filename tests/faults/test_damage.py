@@ -1,4 +1,4 @@
-"""One flipped byte, anywhere in what the store keeps in LMDB, in each form that it takes."""
+"""One flipped byte, anywhere in what the store keeps, in each form that it takes."""
 
 import os
 import random
@@ -11,10 +11,12 @@ import pytest
 
 import hropedb
 from hropedb import CorruptionError, NotFoundError
+from tests import reference
 from tests.corpus import prose
 from tests.faults.support import noise, sound_contents
 
 FLIPS = int(os.environ.get("HROPEDB_FLIPS", "3"))  # of each value, and one more of its key
+JOURNAL = "data.journal"
 FORMS = ["journal", "folded", "packed"]
 
 
@@ -40,7 +42,9 @@ def stored_items(folder):
     with lmdb.open(str(folder), max_dbs=3) as env:
         dbs = {name: env.open_db(name, create=False) for name in (b"table", b"packs", b"index")}
         with env.begin() as txn:
-            items = [(None, key, value) for key, value in txn.cursor() if key[0] == 0xFF]
+            round_row, journal = txn.get(b"round"), (folder / JOURNAL).read_bytes()
+            entries = reference.journal_entries(journal, round_row[:16])
+            items = [(None, b"round", round_row)] + [(JOURNAL, b"", entry) for entry in entries]
             return items + [(name, *item) for name, db in dbs.items() for item in txn.cursor(db)]
 
 
@@ -50,6 +54,9 @@ def flipped(data, at, mask=0x01):
 
 def rewrite(folder, item, key, value):
     name, old_key, old_value = item
+    if name == JOURNAL:
+        (folder / name).write_bytes((folder / name).read_bytes().replace(old_value, value))
+        return
     with lmdb.open(str(folder), max_dbs=3, map_size=1 << 28) as env:
         db = env.open_db(name, create=False)
         with env.begin(db, write=True) as txn:
@@ -107,11 +114,6 @@ def test_damage_is_never_served_is_always_reported_and_never_spreads(tmp_path, f
     assert harmful > 10
 
 
-def damage_first(folder, needle):
-    item = next(item for item in stored_items(folder) if needle in item[2])
-    rewrite(folder, item, item[1], flipped(item[2], item[2].index(needle)))
-
-
 @pytest.mark.parametrize("size", [6000, 300_000], ids=["loose", "packed"])
 def test_verify_names_the_damage_and_writing_again_mends_it(folder, size):
     content = noise(size)
@@ -119,8 +121,8 @@ def test_verify_names_the_damage_and_writing_again_mends_it(folder, size):
         affected = [db.put("a", content), db.append("a", b"more"), db.put("copy", content[:-9])]
         db.put("a", b"unharmed")
         db.put("b", noise(3000, 1))
-    while any(content[100:120] in value for _, _, value in stored_items(folder)):
-        damage_first(folder, content[100:120])
+    for data in (folder / "data.mdb", folder / JOURNAL):
+        data.write_bytes(data.read_bytes().replace(content[100:120], flipped(content[100:120], 0)))
     with hropedb.connect(folder) as db:
         with pytest.raises(CorruptionError, match=r"node [0-9a-f]{64}") as failure:
             db.checkout("a", affected[0].id).read()
@@ -161,6 +163,7 @@ def test_gc_does_not_take_what_a_damaged_key_hides_for_garbage(tmp_path, folder,
             # In place, as a disk would do it, so that the keys may be out of order.
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
+            shutil.copy(template / JOURNAL, folder)
             damaged, data = flipped(key, at, 0x40) + value, folder / "data.mdb"
             data.write_bytes(sound.replace(key + value, damaged))
             assert problems(folder), (key, at)

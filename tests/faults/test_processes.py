@@ -77,13 +77,13 @@ def test_a_child_can_collect_while_its_parent_is_collecting(embedded, small_step
         assert collector.receive().snapshots == 0
 
 
-def test_a_killed_reader_does_not_make_the_file_grow_for_ever(embedded, folder):
+def test_a_killed_reader_does_not_make_the_file_grow_for_ever(embedded, folder, small_steps):
     def read_for_ever(pipe):
         embedded._service.backend.read(lambda _: (pipe.send("reading"), pipe.recv()))
 
     def growth():
         before = (folder / "data.mdb").stat().st_size
-        for _ in range(100):
+        for _ in range(500):
             embedded.put("a", "x")
         return (folder / "data.mdb").stat().st_size - before
 
@@ -208,6 +208,9 @@ def data(folder):
     with hropedb.connect(folder) as db:
         for number in range(20):
             db.put(f"doc/{number % 4}", noise(30_000, number))
+        db.gc()
+        for number in range(20):
+            db.put(f"later/{number % 4}", noise(30_000, -number - 100))
     return folder / "data.mdb"
 
 
@@ -221,7 +224,9 @@ def test_a_newer_format_is_refused_by_name(folder, data):
 
 
 @pytest.mark.parametrize("fraction", [0, 0.0001, 0.01, 0.3, 0.6, 0.9])
-def test_a_truncated_file_is_refused_and_left_alone(folder, data, fraction):
+@pytest.mark.parametrize("name", ["data.mdb", "data.journal"])
+def test_a_truncated_file_is_refused_and_left_alone(folder, data, name, fraction):
+    data = folder / name
     os.truncate(data, size := int(data.stat().st_size * fraction))
 
     def connect():

@@ -16,6 +16,7 @@ from hropedb.storage.records import FORMAT_VERSION
 from tests.backends import postgres
 
 HERE = Path(__file__).parent
+FILES = ("data.mdb", "data.journal", "catalog.sqlite")
 TEXT = "".join(f"line {number} é😀\n" for number in range(6000))
 BYTES = bytes(number * number % 251 for number in range(20_000))
 TOKENS = [number * 7919 % 50_257 for number in range(3000)]
@@ -57,7 +58,7 @@ def main():
         for backend, location in (("folder", folder), ("postgres", url)):
             with hropedb.connect(location) as db:
                 ids[backend] = fill(db)
-        files = {name: Path(folder, name).read_bytes() for name in ("data.mdb", "catalog.sqlite")}
+        files = {name: Path(folder, name).read_bytes() for name in FILES}
         files["postgres.sql"] = dump(url).encode()
     for name, content in files.items():
         (target / f"{name}.gz").write_bytes(gzip.compress(content, mtime=0))

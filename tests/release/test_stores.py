@@ -49,7 +49,7 @@ def check(location, ids):
 
 
 def test_a_folder_opens(sample, tmp_path):
-    for name in ("data.mdb", "catalog.sqlite"):
+    for name in stores.FILES:
         (tmp_path / name).write_bytes(unpacked(sample, name))
     store = reference.Store(tmp_path)
     assert store.loose_nodes and store.packed_nodes

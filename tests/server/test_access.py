@@ -205,7 +205,7 @@ def test_tokens_from_the_command_line_govern_a_running_server(url, folder, api):
     assert api.get("/v1/docs").status_code == 401
     (listed,) = json.loads(cli(*store, "list", "--json").stdout)
     assert (listed["name"], listed["rights"], listed["prefix"]) == ("ci", "read", "team1")
-    assert secret[6:].encode() not in (folder / "data.mdb").read_bytes()
+    assert not any(secret[6:].encode() in path.read_bytes() for path in folder.glob("data.*"))
     with hropedb.connect(url, token=secret) as db:
         assert db.docs() == [MINE]
         assert cli(*store, "revoke", listed["id"]).returncode == 0

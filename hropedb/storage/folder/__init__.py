@@ -11,8 +11,9 @@ from hropedb.errors import AlreadyExistsError, InvalidInputError, NotFoundError,
 from hropedb.storage.backend import Reader, Writer
 from hropedb.storage.folder.copy import copy_store
 from hropedb.storage.folder.environment import Environment, registry, translate
-from hropedb.storage.folder.files import DATA_FILE, NEW_DATA_FILE, Files, sync_path
-from hropedb.storage.folder.journal import Table
+from hropedb.storage.folder.files import DATA_FILE, NEW_DATA_FILE, Files, publish
+from hropedb.storage.folder.journal import JOURNAL_FILE
+from hropedb.storage.folder.overlay import Table
 from hropedb.storage.folder.tables import Tables
 from hropedb.storage.paths import user_path
 
@@ -81,8 +82,8 @@ class FolderBackend:
         def make(files: Files) -> Path:
             for path in self._folder.glob(f"{CATALOG_FILE}*"):
                 path.unlink()
-            with files.env.begin() as txn:
-                table = Table(txn, files.dbs.table, files.journal.view(txn, txn.id()))
+            with files.env.begin(write=True) as txn:  # only a writer may recover the journal
+                table = Table(txn, files.dbs.table, files.replay, write=True)
                 return copy_store(txn, files.dbs, table, self._folder, self._folder)
 
         with self.collecting():
@@ -93,11 +94,10 @@ class FolderBackend:
         _make_folder(folder)
         copy = partial(copy_store, source=self._folder, folder=folder)
         try:
-            if any(path.name != NEW_DATA_FILE for path in folder.iterdir()):
+            if any(path.name not in (NEW_DATA_FILE, JOURNAL_FILE) for path in folder.iterdir()):
                 raise AlreadyExistsError(f"{folder} is not empty")
-            self._environment.run(copy, False).replace(folder / DATA_FILE)
-            sync_path(folder)
-            sync_path(folder.resolve().parent)
+            self._environment.run(copy, False)
+            publish(folder.resolve())
         except OSError as error:
             raise translate(error, folder) from None
 

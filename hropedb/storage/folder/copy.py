@@ -1,15 +1,19 @@
 """Writing a store out afresh, in key order: full pages, no free ones, and nothing deleted."""
 
-import os
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import lmdb
 
-from hropedb.storage.folder.files import DATA_FILE, NEW_DATA_FILE, Databases, new_data_file
-from hropedb.storage.folder.journal import Table
+from hropedb.storage.folder.files import (
+    DATA_FILE,
+    NEW_DATA_FILE,
+    Databases,
+    new_data_file,
+    share_rights,
+)
+from hropedb.storage.folder.overlay import Table
 
 _STEP_BYTES = 16 << 20
 
@@ -22,14 +26,11 @@ def copy_store(
     path.unlink(missing_ok=True)
     status = (source / DATA_FILE).stat()
     try:
-        with new_data_file(path, 2 * status.st_size, {}) as copy:
-            path.chmod(status.st_mode)
-            with suppress(PermissionError):  # if root compacts, the owner must not be locked out
-                os.chown(path, -1, status.st_gid)
-                os.chown(path, status.st_uid, -1)
-            _append(copy.env, copy.dbs.table, table.scan(b""))
-            _append(copy.env, copy.dbs.packs, txn.cursor(dbs.packs).iternext())
-            _append(copy.env, copy.dbs.node_index, txn.cursor(dbs.node_index).iternext())
+        with new_data_file(path, 2 * status.st_size) as (env, copy):
+            share_rights(path, status)
+            _append(env, copy.table, table.scan(b""))
+            _append(env, copy.packs, txn.cursor(dbs.packs).iternext())
+            _append(env, copy.node_index, txn.cursor(dbs.node_index).iternext())
     except BaseException:
         path.unlink(missing_ok=True)
         raise

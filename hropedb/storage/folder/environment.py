@@ -22,7 +22,8 @@ from hropedb.storage.folder.files import (
     used_bytes,
 )
 from hropedb.storage.folder.gate import Gate
-from hropedb.storage.folder.journal import Table
+from hropedb.storage.folder.journal import JOURNAL_FILE, UnsettledError, erase
+from hropedb.storage.folder.overlay import Table
 
 T = TypeVar("T")
 
@@ -50,12 +51,16 @@ class Environment:
     def run(
         self, work: Callable[["lmdb.Transaction[bytes]", Databases, Table], T], write: bool
     ) -> T:
+        doubts = 0
         while True:
-            ticket, remedy = object(), self._open
+            ticket = object()
+            remedy: Callable[[], None] | None = self._open
             try:
                 self.gate.enter(ticket)
                 if self._files:
                     return self._transact(self._files, work, write)
+            except UnsettledError:
+                remedy, doubts = None, doubts + 1
             except lmdb.MapFullError:
                 remedy = self._grow
             except lmdb.MapResizedError:
@@ -67,7 +72,10 @@ class Environment:
                     raise translate(error, self.folder) from None
             finally:
                 self.gate.leave(ticket)
-            self._alone(remedy)
+            if remedy:
+                self._alone(remedy)
+            elif doubts > 1:  # so it was no race with a writer
+                self.run(lambda *_: None, True)
 
     def _transact(
         self,
@@ -80,13 +88,10 @@ class Environment:
             if self._writes % _WRITES_PER_READER_CHECK == 0:
                 self._free_dead_readers()
         with files.env.begin(write=write) as txn:
-            txn_id = txn.id()
-            view = files.journal.view(txn, txn_id - write)
-            table = Table(txn, files.dbs.table, view)
+            table = Table(txn, files.dbs.table, files.replay, write)
             result = work(txn, files.dbs, table)
-            entry_size = write and table.flush()
-        if entry_size:
-            files.journal.follow(txn_id, view, table.pending, entry_size)
+            if write:
+                table.flush()
         return result
 
     def _free_dead_readers(self) -> int:
@@ -135,7 +140,7 @@ class Environment:
         self._files = self._attachment = None
         try:
             if files:
-                files.env.close()
+                files.close()
         finally:
             if attachment is not None:
                 os.close(attachment)
@@ -151,10 +156,11 @@ class Environment:
                 files = self._attach(fcntl.LOCK_EX | fcntl.LOCK_NB)
                 fresh = make(files)
                 self._files = None
-                files.env.close()
+                files.close()
                 (self.folder / LOCK_FILE).unlink()  # it says which header of the old file is newer
                 fresh.replace(self.folder / DATA_FILE)
                 sync_path(self.folder)
+                erase(self.folder / JOURNAL_FILE)
             except BlockingIOError:
                 raise UnavailableError(
                     f"compact needs {self.folder} to itself, and another process has it open"

@@ -4,14 +4,15 @@ import errno
 import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import lmdb
 
 from hropedb.errors import CorruptionError, InvalidInputError
-from hropedb.storage.folder.journal import Changes, Journal, write_entry
+from hropedb.storage.folder.journal import JOURNAL_FILE, Journal, empty_journal, first_round
+from hropedb.storage.folder.overlay import Replay, set_round
 from hropedb.storage.records import FORMAT_VERSION, with_checksum
 
 DATA_FILE = "data.mdb"
@@ -35,7 +36,13 @@ class Files(NamedTuple):
 
     env: lmdb.Environment
     dbs: Databases
-    journal: Journal
+    replay: Replay
+
+    def close(self) -> None:
+        try:
+            self.env.close()
+        finally:
+            self.replay.journal.close()
 
 
 @contextmanager
@@ -81,15 +88,33 @@ def _open_databases(env: lmdb.Environment, txn: Any) -> Databases:
 
 
 @contextmanager
-def new_data_file(path: Path, size: int, rows: Changes) -> Iterator[Files]:
+def new_data_file(path: Path, size: int) -> Iterator[tuple[lmdb.Environment, Databases]]:
     """An empty store in a file that nobody else has open. It is on disk when the block ends."""
     with _open_lmdb(path, size, is_shared=False) as env:
         with env.begin(write=True) as txn:
             dbs = _open_databases(env, txn)
             txn.put(_FORMAT_KEY, b"%d" % FORMAT_VERSION)
-            write_entry(txn, 0, rows)
-        yield Files(env, dbs, Journal())
+            set_round(txn, first_round())
+        yield env, dbs
     sync_path(path)
+
+
+def share_rights(path: Path, model: os.stat_result) -> None:
+    path.chmod(model.st_mode)
+    with suppress(PermissionError):  # if root makes the file, the owner must not be locked out
+        os.chown(path, -1, model.st_gid)
+        os.chown(path, model.st_uid, -1)
+
+
+def publish(folder: Path) -> None:
+    """Makes a store of a folder's new data file."""
+    data, journal = folder / NEW_DATA_FILE, folder / JOURNAL_FILE
+    journal.write_bytes(empty_journal())
+    share_rights(journal, data.stat())
+    for path in (journal, folder, folder.parent):
+        sync_path(path)
+    data.replace(folder / DATA_FILE)
+    sync_path(folder)
 
 
 def _create(folder: Path) -> None:
@@ -98,11 +123,9 @@ def _create(folder: Path) -> None:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
         if not (folder / DATA_FILE).exists():
             os.ftruncate(descriptor, 0)
-            with new_data_file(path, 0, {b"v\0identity": with_checksum(os.urandom(16))}):
-                pass
-            sync_path(folder.parent)
-            path.replace(folder / DATA_FILE)
-            sync_path(folder)
+            with new_data_file(path, 0) as (env, dbs), env.begin(dbs.table, write=True) as txn:
+                txn.put(b"v\0identity", with_checksum(os.urandom(16)))
+            publish(folder)
 
 
 def _reserve_lock_file(path: Path) -> None:
@@ -161,7 +184,7 @@ def open_files(folder: Path) -> Files:
         _check_format(env, folder)
         (folder / NEW_DATA_FILE).unlink(missing_ok=True)  # left by a compact that was killed
         env.reader_check()
-        return Files(env, _open_databases(env, None), Journal())
+        return Files(env, _open_databases(env, None), Replay(Journal(folder / JOURNAL_FILE)))
     except BaseException:
         env.close()
         raise

@@ -1,192 +1,210 @@
-"""An ordered table whose small commits cost one LMDB put.
+"""The file that makes a small commit durable with one write and one sync.
 
-A commit changes a few keys far apart, and LMDB would write a path of pages for each. Here it is
-one appended entry instead. Each process replays the entries into a dictionary that it lays over
-the table, and every so often a writer folds them all into the table itself.
+An LMDB commit copies a path of pages for each key and syncs twice. So small commits are appended
+here, under LMDB's write lock, and now and then one LMDB commit takes them all in and starts the
+next *round*, which overwrites this one. docs/format.md has the layout.
+
+A mark follows an entry only once that entry is on disk. So readers need no lock, see nothing that
+a power cut could take back, and can tell a torn last entry from damage.
 """
 
-import threading
+import fcntl
+import os
+import sys
 import zlib
-from bisect import bisect_left
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from contextlib import suppress
+from io import FileIO
+from pathlib import Path
+from struct import Struct
+from typing import NamedTuple
 
 from hropedb.errors import CorruptionError
-from hropedb.storage.records import pack, unpack
+from hropedb.storage.records import checked, with_checksum
 
-if TYPE_CHECKING:
-    import lmdb
+JOURNAL_FILE = "data.journal"
 
-T = TypeVar("T")
-
-_ENTRY = b"\xff"  # entries are in LMDB's main database, after the names of the others
-_MAX_ENTRIES = 1024
-_MAX_BYTES = 4 << 20
-_MAX_KEYS_PER_ENTRY = 1024
-_VALUES = {bytes, type(None)}
-
-Changes: TypeAlias = dict[bytes, bytes | None]
-_Version: TypeAlias = "tuple[int, bytes | None, _Version | None]"  # entry number, value, older
+_HEADER_SIZE = 28  # the round, the salt, and their checksum
+_MARK = Struct(">8sIII")  # the salt, its own offset, and the next entry's size and checksum
+_ALIGNMENT = 32  # so that no mark lies across two sectors
+_GROWTH_BYTES = 64 << 10
 
 
-def _checksum(changes: Changes) -> int:
-    """Of the keys alone. Values carry their own checks, so damage to one harms no other."""
-    return zlib.crc32(b"".join(changes))
+class UnsettledError(Exception):
+    """A reader must begin again: its round is over, or only a writer can judge what it found."""
 
 
-def write_entry(txn: "lmdb.Transaction[bytes]", number: int, changes: Changes) -> int:
-    """Returns its size."""
-    txn.put(_ENTRY + number.to_bytes(8), entry := pack((_checksum(changes), changes)))
-    return len(entry)
+class Place(NamedTuple):
+    """How far a round has been read. Until it has begun, `salt` is empty and `offset` is 0."""
+
+    salt: bytes
+    offset: int
+    found: bytes
+    """What stood at `offset`, if that said that nothing follows."""
 
 
-def _read_entry(entry: bytes) -> Changes:
-    match unpack(entry, "the journal"):
-        case [int(checksum), dict(changes)]:
-            try:
-                if checksum == _checksum(changes) and set(map(type, changes.values())) <= _VALUES:
-                    return changes
-            except TypeError:
-                pass
-    raise CorruptionError("the journal is damaged")
+START = Place(b"", 0, b"")
 
 
-class _Overlay:
-    """The entries since one fold. It only grows, so older readers can go on using it."""
+def first_round() -> bytes:
+    """Of a new data file, to which no journal that exists can belong."""
+    return os.urandom(8) + bytes(8)
 
-    def __init__(self, first: int) -> None:
-        self.first, self.last = first, first - 1
-        self.size_bytes = 0
-        self.versions: dict[bytes, _Version] = {}
-        self.derived: dict[type, Any] = {}
-        self._ordered: list[bytes] = []
 
-    def add(self, changes: Changes, size_bytes: int) -> None:
-        versions, number = self.versions, self.last + 1
-        for key, value in changes.items():
-            versions[key] = (number, value, versions.get(key))
-        self.last = number
-        self.size_bytes += size_bytes
+def next_round(name: bytes) -> bytes:
+    return name[:8] + (int.from_bytes(name[8:]) + 1).to_bytes(8)
 
-    def keys_from(self, start: bytes) -> list[bytes]:
-        ordered = self._ordered
-        if len(ordered) < len(self.versions):
-            ordered = self._ordered = sorted(ordered + list(self.versions)[len(ordered) :])
-        return ordered[bisect_left(ordered, start) :]
+
+def empty_journal() -> bytes:
+    return with_checksum(bytes(_HEADER_SIZE - 4))
+
+
+def _end(salt: bytes, offset: int) -> Place:
+    return Place(salt, offset, _MARK.pack(salt, offset, 0, 0))
+
+
+def _after(offset: int, entry_size: int) -> int:
+    return (offset + _MARK.size + entry_size + _ALIGNMENT - 1) // _ALIGNMENT * _ALIGNMENT
+
+
+def _entry_size(mark: bytes, salt: bytes, offset: int) -> int | None:
+    """None if this is no mark of that round and place."""
+    is_mark = len(mark) == _MARK.size and mark.startswith(salt + offset.to_bytes(4))
+    return _MARK.unpack(mark)[2] if is_mark else None
+
+
+if sys.platform == "darwin":
+
+    def _sync(descriptor: int) -> None:
+        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+
+else:
+    _sync = os.fdatasync
 
 
 class Journal:
-    """What this process has replayed of one environment. Thread-safe."""
+    """Any thread may read. `append` and `recover` need LMDB's write lock."""
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._overlay = _Overlay(-1)
-        self._newest_view = (-1, self._overlay, 0)
+    def __init__(self, path: Path) -> None:
+        try:
+            self._file = FileIO(path, "r+")
+        except FileNotFoundError:
+            raise CorruptionError(f"{path} is missing") from None
+        self._path, self._descriptor = path, self._file.fileno()
+        self._room_bytes = 0
+        self._is_appending = False
 
-    def view(self, txn: "lmdb.Transaction[bytes]", last_txn_id: int) -> tuple[_Overlay, int]:
-        """The overlay for a transaction that follows that commit, and its last entry's number."""
-        seen_id, overlay, last = self._newest_view
-        if seen_id == last_txn_id:
-            return overlay, last
-        cursor = txn.cursor()
-        if not cursor.set_range(_ENTRY):
-            raise CorruptionError("the journal is missing")
-        first = int.from_bytes(cursor.key()[1:])
-        cursor.last()
-        last = int.from_bytes(cursor.key()[1:])
-        with self._lock:
-            overlay = self._overlay if self._overlay.first == first else _Overlay(first)
-            while overlay.last < last:
-                entry = txn.get(_ENTRY + (overlay.last + 1).to_bytes(8), b"")
-                overlay.add(_read_entry(entry), len(entry))
-            if last_txn_id > self._newest_view[0]:
-                self._overlay, self._newest_view = overlay, (last_txn_id, overlay, last)
-        return overlay, last
+    def close(self) -> None:
+        self._file.close()
 
-    def follow(self, txn_id: int, view: tuple[_Overlay, int], changes: Changes, size: int) -> None:
-        """Takes in an entry that this process has just committed, to save reading it back."""
-        overlay, last = view
-        with self._lock:
-            if overlay is self._overlay and overlay.last == last:
-                overlay.add(changes, size)
-                self._newest_view = (txn_id, overlay, last + 1)
+    def ends_at(self, place: Place) -> bool:
+        _, offset, found = place
+        return bool(found) and os.pread(self._descriptor, len(found), offset) == found
 
+    def is_being_written(self) -> bool:
+        """Whether a last entry that no mark follows has a writer who is still at work."""
+        try:
+            os.lockf(self._descriptor, os.F_TEST, 0)
+        except (BlockingIOError, PermissionError):
+            return True
+        return self._is_appending  # a process does not see its own lock
 
-class Table:
-    """The table as one transaction sees it. Writes wait in `pending` until `flush`."""
-
-    __slots__ = ("_base", "_last", "_overlay", "_txn", "must_fold", "pending")
-
-    def __init__(
-        self, txn: "lmdb.Transaction[bytes]", base: Any, view: tuple[_Overlay, int]
-    ) -> None:
-        self._txn, self._base = txn, base
-        self._overlay, self._last = view
-        self.pending: Changes = {}
-        self.must_fold = False
-
-    def get(self, key: bytes) -> bytes | None:
-        if key in self.pending:
-            return self.pending[key]
-        version = self._overlay.versions.get(key)
-        while version:
-            if version[0] <= self._last:
-                return version[1]
-            version = version[2]
-        return self._txn.get(key, None, self._base)
-
-    def until_fold(self, sort: type[T]) -> T:
-        """The one object of that class that this process's transactions share until a fold."""
-        shared: T = self._overlay.derived.setdefault(sort, sort())
-        return shared
-
-    def scan(self, prefix: bytes, start: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
-        """In order, the items whose keys begin with `prefix`, from `prefix + start` on."""
-        start = prefix + start
-        changed = [key for key in self.pending if key >= start and key.startswith(prefix)]
-        for key in self._overlay.keys_from(start):
-            if not key.startswith(prefix):
+    def read(self, name: bytes, place: Place) -> tuple[list[bytes], Place]:
+        """The entries of that round from `place` on that are known to be on disk."""
+        header, salt = self._header(name)
+        if not salt:
+            return [], Place(b"", 0, header)
+        offset, entries = place.offset or _ALIGNMENT, []
+        size = _entry_size(os.pread(self._descriptor, _MARK.size, offset), salt, offset)
+        while size and (following := _after(offset, size)) < 2**32:
+            mark = os.pread(self._descriptor, _MARK.size, following)
+            if (next_size := _entry_size(mark, salt, following)) is None:
                 break
-            if key not in self.pending:
-                changed.append(key)
-        changed.sort(reverse=True)
-        cursor = self._txn.cursor(self._base)
-        stored = cursor.set_range(start)
-        while True:
-            key = cursor.key() if stored else b""
-            stored = stored and key.startswith(prefix)
-            if changed and (not stored or changed[-1] <= key):
-                if changed[-1] == key:
-                    stored = cursor.next()
-                if (value := self.get(key := changed.pop())) is not None:
-                    yield key, value
-            elif stored:
-                yield key, cursor.value()
-                stored = cursor.next()
-            else:
-                return
+            entries.append(os.pread(self._descriptor, size, offset + _MARK.size))
+            offset, size = following, next_size
+        if self._header(name)[0] != header:
+            raise UnsettledError
+        return entries, _end(salt, offset) if size == 0 else Place(salt, offset, b"")
 
-    def flush(self) -> int:
-        """Returns the size of the new entry, or 0 if it folded or had nothing to write."""
-        overlay = self._overlay
-        if (
-            self.must_fold
-            or len(self.pending) > _MAX_KEYS_PER_ENTRY
-            or self._last - overlay.first >= _MAX_ENTRIES
-            or overlay.size_bytes > _MAX_BYTES
-        ):
-            self._fold()
-        elif self.pending:
-            return write_entry(self._txn, self._last + 1, self.pending)
-        return 0
+    def _header(self, name: bytes) -> tuple[bytes, bytes]:
+        """The header, and the salt if that round has begun. A later round writes this first."""
+        header = os.pread(self._descriptor, _HEADER_SIZE, 0)
+        try:
+            written = checked(header.ljust(_HEADER_SIZE), "the journal")
+        except CorruptionError:
+            raise UnsettledError from None
+        if written[:8] == name[:8] and written[:16] > name:
+            raise UnsettledError
+        return header, written[16:] if written[:16] == name else b""
 
-    def _fold(self) -> None:
-        changes = {key: version[1] for key, version in self._overlay.versions.items()}
-        for key, value in sorted((changes | self.pending).items()):
-            if value is None:
-                self._txn.delete(key, db=self._base)
-            else:
-                self._txn.put(key, value, db=self._base)
-        for number in range(self._overlay.first, self._last + 1):
-            self._txn.delete(_ENTRY + number.to_bytes(8))
-        write_entry(self._txn, self._last + 1, {})
+    def recover(self, place: Place) -> None:
+        """Keeps or drops the entry at `place`, whose writer stopped before the next mark."""
+        salt, offset, _ = place
+        rest = os.pread(self._descriptor, os.fstat(self._descriptor).st_size, offset)
+        size = _entry_size(rest[: _MARK.size], salt, offset) or 0
+        if len(rest) < (_after(0, size) if size else 0) + _MARK.size:
+            raise CorruptionError(f"{self._path} is cut short")
+        at = 0
+        while (at := rest.find(salt, at + 1)) > 0:
+            if _entry_size(rest[at : at + _MARK.size], salt, offset + at) is not None:
+                raise self.damage()
+        entry = rest[_MARK.size : _MARK.size + size]
+        if size and zlib.crc32(entry) == _MARK.unpack_from(rest)[3]:
+            self._add(salt, offset, entry)  # again, since a sync that failed forgets its pages
+        else:
+            self._write(_end(salt, offset).found, offset)
+
+    def damage(self) -> CorruptionError:
+        return CorruptionError(f"{self._path} is damaged, or is newer than the data file")
+
+    def append(self, name: bytes, place: Place, entry: bytes) -> Place:
+        """The entry is on disk when this returns."""
+        salt, offset, _ = place
+        self._reserve(_after(offset or _ALIGNMENT, len(entry)) + _MARK.size)
+        if not salt:
+            salt, offset, end = _end(os.urandom(8), _ALIGNMENT)
+            self._write(with_checksum(name + salt).ljust(offset, b"\0") + end, 0)
+        try:
+            self._is_appending = True
+            os.lockf(self._descriptor, os.F_LOCK, 0)
+            return self._add(salt, offset, entry)
+        except OSError:
+            with suppress(OSError):
+                self._withdraw(salt, offset, len(entry))
+            raise
+        finally:
+            self._is_appending = False
+            os.lockf(self._descriptor, os.F_ULOCK, 0)
+
+    def _add(self, salt: bytes, offset: int, entry: bytes) -> Place:
+        self._write(_MARK.pack(salt, offset, len(entry), zlib.crc32(entry)) + entry, offset)
+        _sync(self._descriptor)
+        end = _end(salt, _after(offset, len(entry)))
+        self._write(end.found, end.offset)
+        return end
+
+    def _withdraw(self, salt: bytes, offset: int, size: int) -> None:
+        """Keeps a write that failed from landing later, unless a reader may have seen it."""
+        if not self.ends_at(_end(salt, _after(offset, size))):
+            self._write(_end(salt, offset).found, offset)
+
+    def _reserve(self, size_bytes: int) -> None:
+        """Overwriting zeros that are on disk is the cheapest sync, and shows a file cut short."""
+        if size_bytes > self._room_bytes:
+            room = os.fstat(self._descriptor).st_size
+            if size_bytes > room:
+                wanted = -(-size_bytes // _GROWTH_BYTES) * _GROWTH_BYTES
+                self._write(bytes(wanted - room), room)
+                room = wanted
+            _sync(self._descriptor)
+            self._room_bytes = room
+
+    def _write(self, data: bytes, offset: int) -> None:
+        while (written := os.pwrite(self._descriptor, data, offset)) < len(data):
+            data, offset = data[written:], offset + written
+
+
+def erase(path: Path) -> None:
+    """Drops the entries of a journal whose data file has been replaced."""
+    with FileIO(path, "r+") as file:
+        file.truncate(_HEADER_SIZE)
+        os.fsync(file)

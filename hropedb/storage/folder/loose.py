@@ -11,7 +11,7 @@ from struct import Struct
 
 from hropedb.rope.calls import FINGERPRINT_SIZE, split_fingerprints
 from hropedb.storage.backend import Location, NewPack
-from hropedb.storage.folder.journal import Changes, Table
+from hropedb.storage.folder.overlay import Changes, Table
 from hropedb.storage.records import checked, with_checksum
 
 FIRST_LOOSE = (1 << 32) + 1
@@ -76,7 +76,7 @@ class Pile:
         """That of the committed packs, which is shared, and that of this transaction's own."""
         table, numbers = self._table, self.numbers()
         committed = bisect_left(numbers, True, key=lambda number: _key(number) in table.pending)
-        yield table.until_fold(_Index), numbers[:committed]
+        yield table.shared(_Index, numbers.start), numbers[:committed]
         if self._own is None or self._own[0] is not table.pending:  # a savepoint was rolled back
             self._own = table.pending, _Index()
         yield self._own[1], numbers[committed:]
@@ -113,4 +113,4 @@ class Pile:
         assert number == last - count + 1, "loose packs go oldest first"
         self._set_state(last, count - 1, max(size - len(self.blob(number) or b""), 0))
         self._table.pending[_key(number)] = None
-        self._table.must_fold = True
+        self._table.must_fold = True  # which frees the journal of them

@@ -11,8 +11,8 @@ from hropedb.errors import CorruptionError
 from hropedb.rope.calls import FINGERPRINT_SIZE, split_fingerprints
 from hropedb.storage.backend import Location, NewPack, Search
 from hropedb.storage.folder.files import Databases
-from hropedb.storage.folder.journal import Table
 from hropedb.storage.folder.loose import FIRST_LOOSE, Pile
+from hropedb.storage.folder.overlay import Table
 from hropedb.storage.records import checked, with_checksum
 
 if TYPE_CHECKING:
@@ -97,6 +97,7 @@ class PackTables:
         return numbers
 
     def _add_packed(self, pack: NewPack) -> int:
+        self._table.must_fold = True
         # Not in `pending`, which a savepoint could roll back while the pack stayed.
         number = read_counter(self._txn.get(_LAST_PACK, None, self._dbs.table)) + 1
         self._txn.put(_LAST_PACK, with_checksum(number.to_bytes(4)), db=self._dbs.table)
@@ -111,6 +112,7 @@ class PackTables:
         if number >= FIRST_LOOSE:
             self._pile.drop(number)
             return
+        self._table.must_fold = True
         if fingerprints is None:
             index = self._txn.cursor(self._dbs.node_index).iternext(keys=False)
             entries = [entry for entry in index if _INDEX_ENTRY.unpack(entry)[1] == number]
