@@ -116,6 +116,8 @@ def to_bytes(flat: Flat, offset: int = 0) -> bytes:
 
 def encode(flat: Flat, kind: Kind) -> bytes:
     """The bytes of `flat` as part of a rope of `kind`. Empty content fits any kind."""
+    if kind == "text" and type(flat) is str:
+        return utf8(flat)
     if flat:
         check_fit(kind_of(flat), kind)
     return to_bytes(flat)

@@ -111,7 +111,8 @@ class Batch:
         fingerprints = self.fingerprints()
         start, stop = 0, ffi.new("size_t *")
         while start * FINGERPRINT_SIZE < len(fingerprints):
-            out = ffi.new("uint8_t[]", lib.hrope_pack_plan(self.pointer, start, target_bytes, stop))
+            room = lib.hrope_pack_plan(self.pointer, start, target_bytes, stop)
+            out = _uninitialised("uint8_t[]", room)
             size = lib.hrope_pack_encode(self.pointer, start, stop[0], out)
             yield (
                 ffi.buffer(out, size)[:],

@@ -32,6 +32,7 @@ _UNITS: dict[Kind, dict[str | None, int]] = {
 }
 _ITEM_NAMES: dict[Kind, str] = {"text": "character", "bytes": "byte", "tokens": "token"}
 _SEARCH_BYTES = 4 << 20
+_with_finalizer, _release = ffi.gc, lib.hrope_release
 
 
 class Source:
@@ -74,7 +75,9 @@ class Tree:
     __slots__ = ("kind", "node", "source")
 
     def __init__(self, node: Any, source: Source = MEMORY) -> None:
-        self.node = own(node, lib.hrope_release)
+        if not node:
+            raise failure()
+        self.node = _with_finalizer(node, _release)
         self.source = source
         self.kind: Kind = KINDS[node.kind]
 
@@ -217,8 +220,9 @@ class Tree:
             builder.feed(insert, last=stop == self.size_bytes)
             return builder.feed(self, stop, last=True).finish()
         data = encode(insert, self.kind)
+        code = _ITEM if unit is None else self._unit(unit)
         node = lib.hrope_splice(
-            self.source.pointer, self.node, offset, delete, self._unit(unit), data, len(data)
+            self.source.pointer, self.node, offset, delete, code, data, len(data)
         )
         if not node:
             raise self._failure(unit)
@@ -227,7 +231,7 @@ class Tree:
     def edit(self, edits: Edits, unit: str | None = None) -> "Tree":
         """Applies each edit to the result of the one before. Inserts are flat content or trees."""
         count = len(edits.inserts)
-        if self._unit(unit) != _ITEM or count == 1:
+        if count == 1 or self._unit(unit) != _ITEM:
             tree = self
             for offset, delete, insert in zip(*edits, strict=True):
                 tree = tree.splice(offset, delete, insert, unit)

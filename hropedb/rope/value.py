@@ -69,7 +69,8 @@ class Rope:
         self, offset: int, delete: int, insert: "Value | Rope" = "", *, unit: Unit | None = None
     ) -> "Rope":
         offset, delete = check_offset(offset), check_offset(delete, "delete count")
-        return _wrap(self._tree.splice(offset, delete, unwrap(insert), unit))
+        given = insert if type(insert) is str else unwrap(insert)
+        return _wrap(self._tree.splice(offset, delete, given, unit))
 
     def edit(self, edits: Iterable[Sequence[Any]], *, unit: Unit | None = None) -> "Rope":
         """Applies each `(offset, delete, insert)` to the result of the one before."""
@@ -115,7 +116,7 @@ class Rope:
 
     def __mul__(self, times: int) -> "Rope":
         times = max(operator.index(times), 0) if self else 0
-        limits.DOCUMENT_BYTES.check(times * self._tree.size_bytes)
+        limits.DOCUMENT_BYTES.check(times * self._tree.size_bytes)  # which may not fit in 64 bits
         return _wrap(self._tree.repeat(times))
 
     __rmul__ = __mul__
@@ -139,7 +140,7 @@ class Rope:
 
 
 def _wrap(tree: Tree) -> Rope:
-    rope = Rope.__new__(Rope)
+    rope = object.__new__(Rope)
     rope._tree = tree
     return rope
 

@@ -21,7 +21,7 @@ class Effort(Enum):
     """The zstd level."""
 
     QUICK = 1
-    STEADY = 4
+    STEADY = 2
     TIGHT = 16
 
 
@@ -29,18 +29,16 @@ class _Codecs(threading.local):
     """zstd's contexts are slow to make and not safe to share, so each thread keeps its own."""
 
     def __init__(self) -> None:
-        self._quick: ZstdCompressor | None = None
+        self._compressors: dict[Effort, ZstdCompressor] = {}
         self._decompressor: ZstdDecompressor | None = None
 
     def compress(self, body: bytes, effort: Effort) -> bytes:
         import zstandard
 
-        if effort is not Effort.QUICK:
-            return zstandard.ZstdCompressor(effort.value).compress(body)
-        if self._quick is None:  # longer matches are a tenth faster, for 3% more bytes
-            fast = zstandard.ZstdCompressionParameters.from_level(effort.value, min_match=7)
-            self._quick = zstandard.ZstdCompressor(compression_params=fast)
-        return self._quick.compress(body)
+        compressor = self._compressors.get(effort) or zstandard.ZstdCompressor(effort.value)
+        if effort is not Effort.TIGHT:  # whose tables take tens of megabytes
+            self._compressors[effort] = compressor
+        return compressor.compress(body)
 
     def decompress(self, frame: memoryview) -> bytes:
         import zstandard

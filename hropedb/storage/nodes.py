@@ -1,7 +1,6 @@
 """Nodes in and out of packs, over any backend."""
 
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from functools import partial
@@ -62,7 +61,7 @@ class Nodes:
     def _start(self) -> None:
         self._cache = new_cache(self._cache_bytes)
         self._lock = threading.Lock()
-        self._packs: OrderedDict[int, PackBody] = OrderedDict()
+        self._packs: dict[int, PackBody] = {}  # least recently used first
         self._packs_bytes = 0
 
     def reset_after_fork(self) -> None:
@@ -94,7 +93,7 @@ class Nodes:
 
     def _held(self) -> dict[int, PackBody]:
         with self._lock:
-            return dict(self._packs)
+            return self._packs.copy()
 
     def _body(self, location: Location, held: dict[int, PackBody], keep: bool) -> PackBody | None:
         try:
@@ -111,7 +110,7 @@ class Nodes:
         self._packs[number] = body
         self._packs_bytes += body.size_bytes - (old.size_bytes if old else 0)
         while self._packs_bytes > self._pack_cache_bytes or len(self._packs) > self._most_packs:
-            self._packs_bytes -= self._packs.popitem(last=False)[1].size_bytes
+            self._packs_bytes -= self._packs.pop(next(iter(self._packs))).size_bytes
 
     def _without_stored(
         self, reader: Reader, batch: Batch, search: Search

@@ -36,6 +36,7 @@ class Upload:
         self._crew = Crew()
         self._step = Batch()
         self._parts: list[Prepared] = []
+        self._roots: list[bytes] = []
         self._unprepared_bytes = 0
 
     def __enter__(self) -> Self:
@@ -61,13 +62,26 @@ class Upload:
         self._cut_short = bytes(view)
 
     def _drain(self) -> None:
-        known = len(self._step)
-        roots = self._builder.drain(self._step)
-        self._prepare(known)
-        if len(self._parts) < _PARTS:
-            return
-        parts = self._take_parts()
+        known, earlier_roots = len(self._step), self._roots
+        self._roots = self._builder.drain(self._step)
+        newest = self._prepare(known)
+        if len(self._parts) == _PARTS:  # these are stored while the newest is compressed
+            self._store(self._take_parts(), earlier_roots)
+            self._step.extend(newest.batch)
+        self._parts.append(newest)
 
+    def _prepare(self, start: int) -> Prepared:
+        """Of the step's nodes, those from `start` on."""
+        part = self._step.select(bytes(start) + b"\1" * (len(self._step) - start))
+        self._unprepared_bytes = 0
+        return self._backend.read(partial(self._nodes.prepare, batch=part, each=self._crew.map))
+
+    def _take_parts(self) -> list[Prepared]:
+        """Waits for the compressing, so that no transaction has to."""
+        parts, self._parts, self._step = self._parts, [], Batch()
+        return [part._replace(packs=list(part.packs)) for part in parts]
+
+    def _store(self, parts: list[Prepared], roots: list[bytes]) -> None:
         def add(writer: Writer) -> None:
             self._pin.hold(writer, roots)
             self._nodes.add_prepared(writer, parts)
@@ -75,22 +89,10 @@ class Upload:
         self._backend.write(add)
         self._pin.held()
 
-    def _prepare(self, start: int) -> None:
-        """Of the step's nodes, those from `start` on."""
-        part = self._step.select(bytes(start) + b"\1" * (len(self._step) - start))
-        prepare = partial(self._nodes.prepare, batch=part, each=self._crew.map)
-        self._parts.append(self._backend.read(prepare))
-        self._unprepared_bytes = 0
-
-    def _take_parts(self) -> list[Prepared]:
-        """Waits for the compressing, so that no transaction has to."""
-        parts, self._parts, self._step = self._parts, [], Batch()
-        return [part._replace(packs=list(part.packs)) for part in parts]
-
     def finish(self) -> Staged:
         tree, known = self._builder.write(self._cut_short).finish(), len(self._step)
         self._step.add_tree(tree)
-        self._prepare(known)
+        self._parts.append(self._prepare(known))
         return Staged(tree, self._take_parts(), self._pin)
 
     def close(self) -> None:

@@ -30,7 +30,7 @@ def fill(folder, form):
         main.append("end")
         db.put("noise", noise(2500))
         if form == "folded":
-            db._service.backend.write(lambda writer: setattr(writer._table, "must_fold", True))
+            db._service.backend.write(lambda writer: setattr(writer.table, "must_fold", True))
         if form == "packed":
             db.gc()
             db.put("noise", noise(70_000, 1))  # a pack that is not compressed

@@ -13,7 +13,6 @@ from hropedb.storage.folder.copy import copy_store
 from hropedb.storage.folder.environment import Environment, registry, translate
 from hropedb.storage.folder.files import DATA_FILE, NEW_DATA_FILE, Files, publish
 from hropedb.storage.folder.journal import JOURNAL_FILE
-from hropedb.storage.folder.overlay import Table
 from hropedb.storage.folder.tables import Tables
 from hropedb.storage.paths import user_path
 
@@ -55,10 +54,10 @@ class FolderBackend:
         return self._shared
 
     def read(self, work: Callable[[Reader], T]) -> T:
-        return self._environment.run(lambda *parts: work(Tables(*parts)), False)
+        return self._environment.run(work, False)
 
     def write(self, work: Callable[[Writer], T], locks: Collection[str] = ()) -> T:
-        return self._environment.run(lambda *parts: work(Tables(*parts)), True)
+        return self._environment.run(work, True)
 
     def settle_log(self) -> None:
         """With one writer at a time, the log is always settled."""
@@ -67,7 +66,7 @@ class FolderBackend:
         return self._environment.collecting()
 
     def check_keys(self) -> None:
-        self._environment.run(lambda *parts: Tables(*parts).check_keys(), False)
+        self._environment.run(Tables.check_keys, False)
 
     def disk_bytes(self) -> int:
         size = 0
@@ -83,8 +82,7 @@ class FolderBackend:
             for path in self._folder.glob(f"{CATALOG_FILE}*"):
                 path.unlink()
             with files.env.begin(write=True) as txn:  # only a writer may recover the journal
-                table = Table(txn, files.dbs.table, files.replay, write=True)
-                return copy_store(txn, files.dbs, table, self._folder, self._folder)
+                return copy_store(Tables(txn, files, True), self._folder, self._folder)
 
         with self.collecting():
             self._environment.replace_data(make)

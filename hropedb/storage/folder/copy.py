@@ -9,26 +9,24 @@ import lmdb
 from hropedb.storage.folder.files import (
     DATA_FILE,
     NEW_DATA_FILE,
-    Databases,
     new_data_file,
     share_rights,
 )
-from hropedb.storage.folder.overlay import Table
+from hropedb.storage.folder.tables import Tables
 
 _STEP_BYTES = 16 << 20
 
 
-def copy_store(
-    txn: "lmdb.Transaction[bytes]", dbs: Databases, table: Table, source: Path, folder: Path
-) -> Path:
-    """Writes what `txn` sees into a new file of `folder`, for the caller to rename."""
+def copy_store(tables: Tables, source: Path, folder: Path) -> Path:
+    """Writes what a transaction sees into a new file of `folder`, for the caller to rename."""
+    txn, dbs = tables.txn, tables.dbs
     path = folder / NEW_DATA_FILE
     path.unlink(missing_ok=True)
     status = (source / DATA_FILE).stat()
     try:
         with new_data_file(path, 2 * status.st_size) as (env, copy):
             share_rights(path, status)
-            _append(env, copy.table, table.scan(b""))
+            _append(env, copy.table, tables.table.scan(b""))
             _append(env, copy.packs, txn.cursor(dbs.packs).iternext())
             _append(env, copy.node_index, txn.cursor(dbs.node_index).iternext())
     except BaseException:

@@ -15,7 +15,6 @@ from hropedb.errors import CorruptionError, HropeError, UnavailableError
 from hropedb.storage.folder.files import (
     DATA_FILE,
     LOCK_FILE,
-    Databases,
     Files,
     open_files,
     sync_path,
@@ -23,7 +22,7 @@ from hropedb.storage.folder.files import (
 )
 from hropedb.storage.folder.gate import Gate
 from hropedb.storage.folder.journal import JOURNAL_FILE, UnsettledError, erase
-from hropedb.storage.folder.overlay import Table
+from hropedb.storage.folder.tables import Tables
 
 T = TypeVar("T")
 
@@ -48,9 +47,7 @@ class Environment:
         self._attachment: int | None = None
         self._writes = 0
 
-    def run(
-        self, work: Callable[["lmdb.Transaction[bytes]", Databases, Table], T], write: bool
-    ) -> T:
+    def run(self, work: Callable[[Tables], T], write: bool) -> T:
         doubts = 0
         while True:
             ticket = object()
@@ -75,23 +72,17 @@ class Environment:
             if remedy:
                 self._alone(remedy)
             elif doubts > 1:  # so it was no race with a writer
-                self.run(lambda *_: None, True)
+                self.run(lambda _: None, True)
 
-    def _transact(
-        self,
-        files: Files,
-        work: Callable[["lmdb.Transaction[bytes]", Databases, Table], T],
-        write: bool,
-    ) -> T:
+    def _transact(self, files: Files, work: Callable[[Tables], T], write: bool) -> T:
         if write:
             self._writes += 1
             if self._writes % _WRITES_PER_READER_CHECK == 0:
                 self._free_dead_readers()
         with files.env.begin(write=write) as txn:
-            table = Table(txn, files.dbs.table, files.replay, write)
-            result = work(txn, files.dbs, table)
+            result = work(tables := Tables(txn, files, write))
             if write:
-                table.flush()
+                tables.table.flush()
         return result
 
     def _free_dead_readers(self) -> int:

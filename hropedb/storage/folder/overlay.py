@@ -134,7 +134,7 @@ class Table:
     __slots__ = ("_base", "_overlay", "_place", "_replay", "_txn", "must_fold", "pending")
 
     def __init__(
-        self, txn: "lmdb.Transaction[bytes]", base: Any, replay: Replay, write: bool = False
+        self, txn: "lmdb.Transaction[bytes]", base: Any, replay: Replay, write: bool
     ) -> None:
         self._txn, self._base, self._replay = txn, base, replay
         self._overlay = replay.overlay(txn, write)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from hropedb.errors import CorruptionError
 from hropedb.rope.calls import FINGERPRINT_SIZE, split_fingerprints
 from hropedb.storage.backend import Location, NewPack, Search
-from hropedb.storage.folder.files import Databases
+from hropedb.storage.folder.files import Files
 from hropedb.storage.folder.loose import FIRST_LOOSE, Pile
 from hropedb.storage.folder.overlay import Table
 from hropedb.storage.records import checked, with_checksum
@@ -31,26 +31,25 @@ def read_counter(row: bytes | None) -> int:
     return 0 if row is None else int.from_bytes(checked(row, "a counter"))
 
 
-def _index_entries(number: int, fingerprints: bytes) -> list[bytes]:
+def _index_entries(number: int, fingerprints: bytes) -> Iterator[bytes]:
     prefixes = chain.from_iterable(_PREFIXES.iter_unpack(fingerprints))
-    return list(map(_INDEX_ENTRY.pack, prefixes, repeat(number), range(1 << 16)))
+    return map(_INDEX_ENTRY.pack, prefixes, repeat(number), range(1 << 16))
 
 
 class PackTables:
-    __slots__ = ("_dbs", "_pile", "_table", "_txn")
+    __slots__ = ("_pile", "dbs", "table", "txn")
 
-    def __init__(self, txn: "lmdb.Transaction[bytes]", dbs: Databases, table: Table) -> None:
-        self._txn, self._dbs, self._table = txn, dbs, table
-        self._pile = Pile(table)
+    def __init__(self, txn: "lmdb.Transaction[bytes]", files: Files, write: bool) -> None:
+        self.txn, self.dbs = txn, files.dbs
+        self.table = Table(txn, files.dbs.table, files.replay, write)
+        self._pile = Pile(self.table)
 
     def locate(
         self, fingerprints: bytes, search: Search, held: Collection[int]
     ) -> Iterator[Location]:
         hints: defaultdict[int, array[int]] = defaultdict(lambda: array("I"))
-        cursor, count = (
-            self._txn.cursor(self._dbs.node_index),
-            len(fingerprints) // FINGERPRINT_SIZE,
-        )
+        count = len(fingerprints) // FINGERPRINT_SIZE
+        cursor = self.txn.cursor(self.dbs.node_index)
         seek, value, indexed = cursor.set_range_dup, cursor.value, set()
         for i, (prefix,) in enumerate(_PREFIXES.iter_unpack(fingerprints)):
             more = seek(INDEX_KEY, prefix + _FIRST_PLACE)
@@ -72,37 +71,31 @@ class PackTables:
         if loose:
             numbers = self._pile.numbers()
             return list(range(max(numbers.start, after + 1), numbers.stop)[:limit])
-        cursor = self._txn.cursor(self._dbs.packs)
+        cursor = self.txn.cursor(self.dbs.packs)
         keys = cursor.iternext(values=False) if cursor.set_range((after + 1).to_bytes(4)) else ()
         return list(map(int.from_bytes, islice(keys, limit)))
 
     def pack(self, number: int) -> bytes | None:
         if number < FIRST_LOOSE:
-            return self._txn.get(number.to_bytes(4), None, self._dbs.packs)
+            return self.txn.get(number.to_bytes(4), None, self.dbs.packs)
         return self._pile.blob(number)
 
     def has_packs(self, numbers: Collection[int]) -> bool:
-        cursor = self._txn.cursor(self._dbs.packs)
+        cursor = self.txn.cursor(self.dbs.packs)
         return all(cursor.set_key(number.to_bytes(4)) for number in numbers)
 
     def add_packs(self, packs: Collection[NewPack]) -> list[int]:
-        numbers, entries = [], []
-        for pack in packs:
-            numbers.append(self._pile.add(pack) if pack.loose else self._add_packed(pack))
-            if not pack.loose:
-                entries += _index_entries(numbers[-1], pack.fingerprints)
-        if entries:
-            entries.sort()
-            self._txn.cursor(self._dbs.node_index).putmulti(zip(repeat(INDEX_KEY), entries))
-        return numbers
+        return [self._pile.add(pack) if pack.loose else self._add_packed(pack) for pack in packs]
 
     def _add_packed(self, pack: NewPack) -> int:
-        self._table.must_fold = True
+        self.table.must_fold = True
         # Not in `pending`, which a savepoint could roll back while the pack stayed.
-        number = read_counter(self._txn.get(_LAST_PACK, None, self._dbs.table)) + 1
-        self._txn.put(_LAST_PACK, with_checksum(number.to_bytes(4)), db=self._dbs.table)
-        if not self._txn.put(number.to_bytes(4), pack.blob, overwrite=False, db=self._dbs.packs):
+        number = read_counter(self.txn.get(_LAST_PACK, None, self.dbs.table)) + 1
+        self.txn.put(_LAST_PACK, with_checksum(number.to_bytes(4)), db=self.dbs.table)
+        if not self.txn.put(number.to_bytes(4), pack.blob, overwrite=False, db=self.dbs.packs):
             raise CorruptionError("the count of packs is missing")
+        entries = _index_entries(number, pack.fingerprints)
+        self.txn.cursor(self.dbs.node_index).putmulti(zip(repeat(INDEX_KEY), entries))
         return number
 
     def wants_packing(self) -> bool:
@@ -112,12 +105,12 @@ class PackTables:
         if number >= FIRST_LOOSE:
             self._pile.drop(number)
             return
-        self._table.must_fold = True
+        self.table.must_fold = True
         if fingerprints is None:
-            index = self._txn.cursor(self._dbs.node_index).iternext(keys=False)
+            index = self.txn.cursor(self.dbs.node_index).iternext(keys=False)
             entries = [entry for entry in index if _INDEX_ENTRY.unpack(entry)[1] == number]
         else:
-            entries = _index_entries(number, fingerprints)
+            entries = list(_index_entries(number, fingerprints))
         for entry in entries:
-            self._txn.delete(INDEX_KEY, entry, self._dbs.node_index)
-        self._txn.delete(number.to_bytes(4), db=self._dbs.packs)
+            self.txn.delete(INDEX_KEY, entry, self.dbs.node_index)
+        self.txn.delete(number.to_bytes(4), db=self.dbs.packs)

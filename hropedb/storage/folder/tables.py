@@ -79,7 +79,7 @@ class Tables(PackTables):
         key_prefix = prefix.encode()[:_NAME_KEY_SIZE]
         if not start.startswith(key_prefix):
             return
-        items = self._table.scan(table + key_prefix, start[len(key_prefix) :])
+        items = self.table.scan(table + key_prefix, start[len(key_prefix) :])
         for _, group in groupby(items, lambda item: item[0][: len(table) + _NAME_KEY_SIZE]):
             for name, row in sorted((_fields(row, "a name's record")[0], row) for _, row in group):
                 if name > after and name.startswith(prefix):
@@ -88,15 +88,15 @@ class Tables(PackTables):
     def check_keys(self) -> None:
         """Each is in order, of a known table, and of a document that there is."""
         previous = b""
-        for key, _ in self._table.scan(b""):
+        for key, _ in self.table.scan(b""):
             is_new_owner = key[:1] in (_REF, _SNAPSHOT) and key[:6] != previous[:6]
-            is_orphan = is_new_owner and self._table.get(_NAME + key[1:6]) is None
+            is_orphan = is_new_owner and self.table.get(_NAME + key[1:6]) is None
             if key <= previous or key[:1] not in _TABLES or is_orphan:
                 raise CorruptionError(f"the key {key[:22].hex()} is damaged")
             previous = key
 
     def document(self, name: str) -> Document | None:
-        row = self._table.get(_DOCUMENT + _name_key(name))
+        row = self.table.get(_DOCUMENT + _name_key(name))
         if (doc := row and _document(row)) and doc.name != name:
             raise CorruptionError(f"the key of the document {doc.name!r} is damaged")
         return doc or None
@@ -105,7 +105,7 @@ class Tables(PackTables):
         return list(map(_document, islice(self._named(_DOCUMENT, prefix, after), limit)))
 
     def ref(self, doc: Document, name: str) -> Ref | None:
-        row = self._table.get(_under(_REF, doc) + _name_key(name))
+        row = self.table.get(_under(_REF, doc) + _name_key(name))
         if (ref := row and _ref(row)[0]) and ref.name != name:
             raise CorruptionError(f"the key of {ref.name!r} of {doc.name!r} is damaged")
         return ref or None
@@ -115,7 +115,7 @@ class Tables(PackTables):
 
     def snapshot(self, doc: Document, snapshot_id: str) -> Record | None:
         key = snapshot_id[:_ID_KEY_DIGITS]
-        body = self._table.get(_under(_SNAPSHOT, doc) + bytes.fromhex(key))
+        body = self.table.get(_under(_SNAPSHOT, doc) + bytes.fromhex(key))
         if body is None:
             return None
         record = Record.from_body(doc.name, body, key)
@@ -124,25 +124,25 @@ class Tables(PackTables):
     def snapshot_keys(self, doc: Document, prefix: str, after: str, limit: int) -> list[str]:
         table, prefix = _under(_SNAPSHOT, doc), prefix[:_ID_KEY_DIGITS]
         whole_bytes = bytes.fromhex(prefix[: len(prefix) // 2 * 2])
-        items = self._table.scan(table + whole_bytes, bytes.fromhex(after)[len(whole_bytes) :])
+        items = self.table.scan(table + whole_bytes, bytes.fromhex(after)[len(whole_bytes) :])
         keys = (key[len(table) :].hex() for key, _ in items)
         return list(islice((key for key in keys if key > after and key.startswith(prefix)), limit))
 
     def _last_move(self, ref_key: bytes) -> int:
-        row = self._table.get(ref_key)
+        row = self.table.get(ref_key)
         return _ref(row)[1] if row else 0
 
     def _move(self, position: int, row: bytes, doc: str | None = None) -> tuple[Move, int]:
         """The move, and the position of that ref's previous one."""
         number, ref, is_tag, action, snapshot, time_us, gap, *note = _fields(row, "a log entry")
-        if doc is None and (name := self._table.get(_NAME + number.to_bytes(5))):
+        if doc is None and (name := self.table.get(_NAME + number.to_bytes(5))):
             doc = _fields(name, "a document's record")[0]
         to = snapshot and snapshot.hex()
         move = Move(position, number, doc, ref, is_tag, ACTIONS[action], to, time_us, Note(*note))
         return move, position - gap if gap else 0
 
     def _moves_from(self, doc: Document, position: int) -> Iterator[Move]:
-        while row := self._table.get(_move_key(position)):
+        while row := self.table.get(_move_key(position)):
             move, position = self._move(position, row, doc.name)
             yield move
 
@@ -157,54 +157,54 @@ class Tables(PackTables):
         return list(islice(moves, limit))
 
     def changes(self, after: int, limit: int) -> list[Move]:
-        items = islice(self._table.scan(_MOVE, (after + 1).to_bytes(6)), limit)
+        items = islice(self.table.scan(_MOVE, (after + 1).to_bytes(6)), limit)
         return [self._move(int.from_bytes(key[1:]), row)[0] for key, row in items]
 
     def last_position(self) -> int:
-        return read_counter(self._table.get(_LAST_MOVE))
+        return read_counter(self.table.get(_LAST_MOVE))
 
     def value(self, space: Space, key: bytes) -> bytes | None:
-        row = self._table.get(b"%b%c%b" % (_VALUE, space, key))
+        row = self.table.get(b"%b%c%b" % (_VALUE, space, key))
         return None if row is None else checked(row, _VALUE_NAMES[space])
 
     def values(self, space: Space, after: bytes, limit: int) -> list[tuple[bytes, bytes]]:
-        items = self._table.scan(b"%b%c" % (_VALUE, space), after + b"\0")
+        items = self.table.scan(b"%b%c" % (_VALUE, space), after + b"\0")
         return [(key[2:], checked(row, _VALUE_NAMES[space])) for key, row in islice(items, limit)]
 
     @contextmanager
     def savepoint(self) -> Iterator[None]:
-        before = dict(self._table.pending)
+        before = dict(self.table.pending)
         try:
             yield
         except BaseException:
-            self._table.pending = before
+            self.table.pending = before
             raise
 
     def _count(self, counter: bytes) -> int:
-        number = read_counter(self._table.get(counter)) + 1
-        self._table.pending[counter] = with_checksum(number.to_bytes(6))
+        number = read_counter(self.table.get(counter)) + 1
+        self.table.pending[counter] = with_checksum(number.to_bytes(6))
         return number
 
     def add_document(self, name: str, kind: Kind) -> Document:
         doc = Document(self._count(_LAST_DOCUMENT), name, kind)
-        self._table.pending[_under(_NAME, doc)] = _row(name)
+        self.table.pending[_under(_NAME, doc)] = _row(name)
         return self.set_kind(doc, kind)
 
     def set_kind(self, doc: Document, kind: Kind | None) -> Document:
         row = _row(doc.name, doc.number, kind and KINDS.index(kind))
-        self._table.pending[_DOCUMENT + _name_key(doc.name)] = row
+        self.table.pending[_DOCUMENT + _name_key(doc.name)] = row
         return doc._replace(kind=kind)
 
     def add_snapshot(self, doc: Document, snapshot_id: str, body: bytes) -> None:
         key = _under(_SNAPSHOT, doc) + bytes.fromhex(snapshot_id[:_ID_KEY_DIGITS])
-        self._table.pending[key] = body
+        self.table.pending[key] = body
 
     def move_ref(self, doc: Document, ref: Ref, action: Action, note: Note) -> None:
         key = _under(_REF, doc) + _name_key(ref.name)
         previous, position = self._last_move(key), self._count(_LAST_MOVE)
         snapshot = ref.snapshot and bytes.fromhex(ref.snapshot)
-        self._table.pending[key] = _row(ref.name, snapshot, ref.is_tag, ref.time_us, position)
-        self._table.pending[_move_key(position)] = _row(
+        self.table.pending[key] = _row(ref.name, snapshot, ref.is_tag, ref.time_us, position)
+        self.table.pending[_move_key(position)] = _row(
             doc.number,
             ref.name,
             ref.is_tag,
@@ -217,10 +217,10 @@ class Tables(PackTables):
 
     def log_prune(self, doc: Document, time_us: int) -> None:
         row = _row(doc.number, "", False, ACTIONS.index("prune"), None, time_us, 0)
-        self._table.pending[_move_key(self._count(_LAST_MOVE))] = row
+        self.table.pending[_move_key(self._count(_LAST_MOVE))] = row
 
     def _drop(self, keys: Iterator[bytes]) -> None:
-        self._table.pending.update(dict.fromkeys(keys))
+        self.table.pending.update(dict.fromkeys(keys))
 
     def drop_snapshots(self, doc: Document, keys: Collection[str]) -> None:
         table = _under(_SNAPSHOT, doc)
@@ -231,17 +231,17 @@ class Tables(PackTables):
 
     def _drop_ref(self, doc: Document, key: bytes) -> None:
         self.drop_changes([move.position for move in self._moves_from(doc, self._last_move(key))])
-        self._table.pending[key] = None
+        self.table.pending[key] = None
 
     def drop_ref(self, doc: Document, name: str) -> None:
         self._drop_ref(doc, _under(_REF, doc) + _name_key(name))
 
     def drop_document(self, doc: Document) -> None:
-        for key, _ in list(self._table.scan(_under(_REF, doc))):
+        for key, _ in list(self.table.scan(_under(_REF, doc))):
             self._drop_ref(doc, key)
-        self._drop(key for key, _ in self._table.scan(_under(_SNAPSHOT, doc)))
+        self._drop(key for key, _ in self.table.scan(_under(_SNAPSHOT, doc)))
         self._drop(iter((_DOCUMENT + _name_key(doc.name), _under(_NAME, doc))))
 
     def set_value(self, space: Space, key: bytes, value: bytes | None) -> None:
         row = None if value is None else with_checksum(value)
-        self._table.pending[b"%b%c%b" % (_VALUE, space, key)] = row
+        self.table.pending[b"%b%c%b" % (_VALUE, space, key)] = row
