@@ -23,6 +23,10 @@ class PackBody:
         self.size_bytes = len(body)
         self.pointer = own(lib.hrope_pack_open(body, len(body)), lib.hrope_pack_free)
 
+    @property
+    def memory_bytes(self) -> int:
+        return self.size_bytes + int(lib.hrope_pack_memory(self.pointer))
+
     def supply(self, cache: Any, hints: "array[int]", fingerprints: bytes, found: Any) -> int:
         """For each pair (i, slot) of `hints`, sets found[i] if the slot holds fingerprint i."""
         pairs = ffi.from_buffer("uint32_t[]", hints)

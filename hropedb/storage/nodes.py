@@ -108,9 +108,10 @@ class Nodes:
     def _hold(self, number: int, body: PackBody) -> None:
         old = self._packs.pop(number, None)
         self._packs[number] = body
-        self._packs_bytes += body.size_bytes - (old.size_bytes if old else 0)
+        if old is not body:
+            self._packs_bytes += body.memory_bytes - (old.memory_bytes if old else 0)
         while self._packs_bytes > self._pack_cache_bytes or len(self._packs) > self._most_packs:
-            self._packs_bytes -= self._packs.pop(next(iter(self._packs))).size_bytes
+            self._packs_bytes -= self._packs.pop(next(iter(self._packs))).memory_bytes
 
     def _without_stored(
         self, reader: Reader, batch: Batch, search: Search

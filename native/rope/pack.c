@@ -5,10 +5,15 @@
 
 enum { PACK_MAX_NODES = 65535, KIND_SHIFT = 6, LEVEL_MASK = 63 };
 
+enum { UNNAMED, BEING_NAMED, NAMED };
+
+/* A slot that was decoded once keeps its name, so that other parents need not hash it again. */
 typedef struct {
     const uint8_t *payload;
     uint32_t size;
     uint8_t kind, level;
+    _Atomic uint8_t naming;
+    entry name;
 } slot;
 
 struct hrope_pack {
@@ -110,7 +115,9 @@ static bool take_slot(reader *r, slot *s) {
     uint64_t size;
     if (!take(r, 1, &tag) || !take_varint(r, UINT32_MAX, &size))
         return false;
-    *s = (slot){NULL, (uint32_t)size, *tag >> KIND_SHIFT, *tag & LEVEL_MASK};
+    s->size = (uint32_t)size;
+    s->kind = *tag >> KIND_SHIFT;
+    s->level = *tag & LEVEL_MASK;
     return take(r, size, &s->payload);
 }
 
@@ -120,7 +127,7 @@ hrope_pack *hrope_pack_open(const uint8_t *body, size_t size) {
     uint64_t count;
     if (!take_varint(&r, PACK_MAX_NODES, &count))
         return NULL;
-    hrope_pack *pack = hrope_allocate(sizeof *pack + count * sizeof(slot));
+    hrope_pack *pack = hrope_zeroed(1, sizeof *pack + count * sizeof(slot));
     if (!pack)
         return NULL;
     pack->count = count;
@@ -128,36 +135,53 @@ hrope_pack *hrope_pack_open(const uint8_t *body, size_t size) {
     while (framed < count && take_slot(&r, &pack->slots[framed]))
         framed++;
     while (framed < count)
-        pack->slots[framed++] = (slot){.level = LEVELS};
+        pack->slots[framed++].level = LEVELS;
     return pack;
+}
+
+size_t hrope_pack_memory(const hrope_pack *pack) {
+    return sizeof *pack + pack->count * sizeof(slot);
 }
 
 void hrope_pack_free(hrope_pack *pack) {
     free(pack);
 }
 
-/* One pass of decoding, which makes each node once however many parents it has. */
+/* `cache`, unless NULL, gets each node that is decoded. */
 typedef struct {
-    const hrope_pack *pack;
+    hrope_pack *pack;
     hrope_cache *cache;
-    node **decoded;
-    bool *damaged;
 } decoder;
 
-static node *decode(decoder *d, size_t index);
+static node *decode(decoder d, size_t index);
 
-static bool take_entry(decoder *d, reader *r, size_t parent_index, entry *e) {
+static bool is_named(slot *s) {
+    return atomic_load_explicit(&s->naming, memory_order_acquire) == NAMED;
+}
+
+static bool take_name(decoder d, size_t index, entry *e) {
+    if (is_named(&d.pack->slots[index])) {
+        *e = d.pack->slots[index].name;
+        return true;
+    }
+    node *n = decode(d, index);
+    if (!n)
+        return false;
+    *e = entry_of(n);
+    node_release(n);
+    return true;
+}
+
+static bool take_entry(decoder d, reader *r, size_t parent_index, entry *e) {
     uint64_t reference;
     if (!take_varint(r, parent_index, &reference))
         return false;
     if (reference) {
-        const slot *parent = &d->pack->slots[parent_index], *s = &d->pack->slots[reference - 1];
+        const slot *parent = &d.pack->slots[parent_index], *s = &d.pack->slots[reference - 1];
         if (s->kind != parent->kind || s->level + 1 != parent->level)
             return hrope_fail(HROPE_CORRUPT, 0);
-        node *child = decode(d, reference - 1);
-        if (!child)
+        if (!take_name(d, reference - 1, e))
             return false;
-        *e = entry_of(child);
     } else {
         const uint8_t *fingerprint;
         hrope_counts *c = &e->counts;
@@ -176,8 +200,8 @@ static node *corrupt(void) {
     return NULL;
 }
 
-static node *decode_inner(decoder *d, size_t index) {
-    const slot *s = &d->pack->slots[index];
+static node *decode_inner(decoder d, size_t index) {
+    const slot *s = &d.pack->slots[index];
     reader r = {s->payload, s->payload + s->size};
     entry entries[FAN_MAX];
     size_t count = 0;
@@ -198,73 +222,61 @@ static node *decode_leaf(const slot *s) {
     return node_leaf(s->kind, s->payload, s->size);
 }
 
-/* The decoder owns the result. */
-static node *decode(decoder *d, size_t index) {
-    if (d->decoded[index])
-        return d->decoded[index];
-    const slot *s = &d->pack->slots[index];
-    if (d->damaged[index] || s->kind > HROPE_TOKENS || s->level >= LEVELS)
-        return corrupt();
-    node *n = s->level ? decode_inner(d, index) : decode_leaf(s);
-    d->damaged[index] = !n;
-    if (n) {
-        n->stored = true;
-        if (d->cache)
-            cache_keep(d->cache, n);
+static void name_slot(slot *s, node *n) {
+    uint8_t before = UNNAMED;
+    if (atomic_compare_exchange_strong(&s->naming, &before, BEING_NAMED)) {
+        s->name = entry_of(n);
+        s->name.child = NULL;
+        atomic_store_explicit(&s->naming, NAMED, memory_order_release);
     }
-    return d->decoded[index] = n;
 }
 
-static bool decoder_begin(decoder *d, const hrope_pack *pack, hrope_cache *cache) {
-    *d = (decoder){pack, cache, hrope_zeroed(pack->count, sizeof(node *) + sizeof(bool)), NULL};
-    if (d->decoded)
-        d->damaged = (bool *)(d->decoded + pack->count);
-    return d->decoded;
-}
-
-static int64_t decoder_end(decoder *d, int64_t result) {
-    for (size_t i = 0; i < d->pack->count; i++)
-        if (d->decoded[i])
-            node_release(d->decoded[i]);
-    free(d->decoded);
-    return result;
+static node *decode(decoder d, size_t index) {
+    slot *s = &d.pack->slots[index];
+    if (s->kind > HROPE_TOKENS || s->level >= LEVELS)
+        return corrupt();
+    node *n = d.cache && is_named(s) ? cache_find(d.cache, s->name.fingerprint) : NULL;
+    if (!n && (n = s->level ? decode_inner(d, index) : decode_leaf(s))) {
+        n->stored = true;
+        name_slot(s, n);
+        if (d.cache)
+            cache_keep(d.cache, n);
+    }
+    return n;
 }
 
 static bool out_of_memory(void) {
     return hrope_last_error().status == HROPE_NO_MEMORY;
 }
 
-int64_t hrope_pack_supply(const hrope_pack *pack, hrope_cache *cache, const uint32_t *hints,
-                          size_t count, const uint8_t *fingerprints, hrope **found) {
-    decoder d;
-    if (!decoder_begin(&d, pack, cache))
-        return -1;
+int64_t hrope_pack_supply(hrope_pack *pack, hrope_cache *cache, const uint32_t *hints, size_t count,
+                          const uint8_t *fingerprints, hrope **found) {
     int64_t supplied = 0;
     for (size_t k = 0; k < count; k++) {
         size_t i = hints[2 * k], index = hints[2 * k + 1];
         if (found[i] || index >= pack->count)
             continue;
-        node *n = decode(&d, index);
+        node *n = decode((decoder){pack, cache}, index);
         if (!n && out_of_memory())
-            return decoder_end(&d, -1);
+            return -1;
         if (n && same_fingerprint(n->head.fingerprint, fingerprints + i * FINGERPRINT_SIZE)) {
             found[i] = as_rope(node_retain(n));
             supplied++;
         }
+        node_release(n);
     }
-    return decoder_end(&d, supplied);
+    return supplied;
 }
 
-int64_t hrope_batch_add_pack(hrope_batch *batch, const hrope_pack *pack) {
-    decoder d;
-    if (!decoder_begin(&d, pack, NULL))
-        return -1;
+int64_t hrope_batch_add_pack(hrope_batch *batch, hrope_pack *pack) {
     int64_t damaged = 0;
     for (size_t index = 0; index < pack->count; index++) {
-        node *n = decode(&d, index);
-        if (n ? !batch_add(batch, n) : out_of_memory())
-            return decoder_end(&d, -1);
+        node *n = decode((decoder){pack, NULL}, index);
+        bool failed = n ? !batch_add(batch, n) : out_of_memory();
         damaged += !n;
+        node_release(n);
+        if (failed)
+            return -1;
     }
-    return decoder_end(&d, damaged);
+    return damaged;
 }

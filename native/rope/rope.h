@@ -1,6 +1,6 @@
 /* The canonical rope: one content, one tree. docs/format.md defines the tree and its encodings.
  *
- * Threads. Ropes and packs are immutable, and a cache has a lock, so all three may be shared.
+ * Threads. Ropes, packs and caches may be shared.
  * A builder, a batch or a source belongs to one thread at a time. Don't use a cache after fork().
  *
  * Ownership. A function that returns a handle gives the caller one reference, to be given back
@@ -129,7 +129,7 @@ hrope_batch *hrope_batch_new(void);
 /* Adds the nodes of `rope` that are not stored. */
 bool hrope_batch_add_rope(hrope_batch *batch, hrope *rope);
 /* Adds the nodes of `pack`. Returns how many could not be decoded, and were left out. */
-int64_t hrope_batch_add_pack(hrope_batch *batch, const hrope_pack *pack);
+int64_t hrope_batch_add_pack(hrope_batch *batch, hrope_pack *pack);
 size_t hrope_batch_count(const hrope_batch *batch);
 /* About how many bytes the nodes would take in a pack. */
 uint64_t hrope_batch_size(const hrope_batch *batch);
@@ -156,8 +156,10 @@ hrope_pack *hrope_pack_open(const uint8_t *body, size_t size);
 /* `hints` holds `count` pairs (i, slot). Where found[i] is NULL and the node in that slot has
  * fingerprint i, sets found[i]. Damaged nodes are passed over. `cache`, unless NULL, gets all that
  * is decoded on the way. Returns how many were set. */
-int64_t hrope_pack_supply(const hrope_pack *pack, hrope_cache *cache, const uint32_t *hints,
-                          size_t count, const uint8_t *fingerprints, hrope **found);
+int64_t hrope_pack_supply(hrope_pack *pack, hrope_cache *cache, const uint32_t *hints, size_t count,
+                          const uint8_t *fingerprints, hrope **found);
+/* The bytes that it takes beside its body. */
+size_t hrope_pack_memory(const hrope_pack *pack);
 void hrope_pack_free(hrope_pack *pack);
 
 /* A cache holds checked nodes by fingerprint. A hit does not prove that a node is still stored. */

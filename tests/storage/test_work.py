@@ -76,3 +76,17 @@ def test_a_stored_rope_of_60_gib_is_a_few_nodes(db):
         zeros = db.create("zeros", hropedb.Rope(b"\0") * (60 << 30))
         assert zeros.edit([(30 << 30, 0, b"x")]).read((30 << 30) - 1, (30 << 30) + 2) == b"\0x\0"
     assert costs[0][1] < 200
+
+
+def test_reading_a_packed_history_hashes_each_node_about_once(folder):
+    rng = random.Random(0)
+    with hropedb.connect(folder) as db:
+        main = db.create("doc", corpus.prose(50_000))
+        ids = [main.edit([(rng.randrange(49_000), 1, "!")]).id for _ in range(200)]
+        db.gc()
+        stored = db._service.nodes.written
+    with hropedb.connect(folder) as db:
+        before = work_done().hashed
+        for snapshot in rng.sample(ids, len(ids)):
+            db.checkout("doc", snapshot).read()
+        assert 0 < work_done().hashed - before <= stored
