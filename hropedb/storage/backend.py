@@ -31,6 +31,7 @@ class Space(IntEnum):
     IDEMPOTENCY = 3
     RETENTION = 4
     TOKENS = 5
+    ORPHANS = 6
 
 
 class Search(Enum):
