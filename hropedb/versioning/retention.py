@@ -21,6 +21,7 @@ from hropedb.storage.scratch import Scratch
 from hropedb.versioning import idempotency
 from hropedb.versioning.checks import check_count, check_label
 from hropedb.versioning.service import GcReport, Retention
+from hropedb.versioning.sync import orphans
 from hropedb.versioning.view import Walk
 
 DEFAULT_UNDO_WINDOW = timedelta(days=7)
@@ -74,6 +75,7 @@ def collect_garbage(backend: Backend, nodes: Nodes, dry_run: bool) -> GcReport:
         pruner.run()
         if not dry_run:
             idempotency.drop_expired(backend)
+            orphans.forget_dropped(backend)
         freed = collector.collect(backend, nodes, dry_run, pruner.is_doomed)
     return GcReport(pruner.branches, pruner.snapshots, freed.nodes, freed.size_bytes)
 

@@ -16,6 +16,7 @@ from hropedb import (
     UnavailableError,
 )
 from hropedb.storage import pins
+from hropedb.storage.backend import Space
 from hropedb.storage.records import Note, Record, now_us, pack, snapshot_id
 from hropedb.versioning.sync import compare, outbox, sender, wire
 from hropedb.versioning.sync.protocol import Copy, Head, Origin, Part
@@ -275,6 +276,61 @@ def test_a_bad_part_is_refused_with_all_of_its_request(target, fault):
     assert target.stats().snapshots == 1
     peer.receive([good])
     assert target.checkout("doc", good.snapshot).read() == "é new"
+
+
+def parent_and_child(db, lead_us, content="parent"):
+    """Parts for a snapshot after the head, and for its child, which is so much later."""
+    head, time_us = db.put("doc", "root"), now_us() + 1000
+    parent = part_for(head, content, time_us=time_us)
+    return parent, part_for(head, "child", parents=(parent.snapshot,), time_us=time_us + lead_us)
+
+
+def give_branch(peer, part):
+    assert peer.move(b"", [Head("doc", "new", "text", False, part.snapshot)], []) == [None]
+
+
+def orphan_keys(db):
+    return db._service.backend.read(lambda reader: reader.values(Space.ORPHANS, b"", 10))
+
+
+@pytest.mark.parametrize("lead_us", [0, -1])
+def test_a_parent_that_follows_its_child_must_be_older_on_every_backend(db, lead_us):
+    peer, (parent, child) = db._service.sync_peer(), parent_and_child(db, lead_us)
+    with pytest.raises(InvalidInputError, match="not later than its parent"):
+        peer.receive([child, parent])
+    peer.receive([child])
+    give_branch(peer, child)
+    db.gc()
+    with pytest.raises(InvalidInputError, match="not later than its parent"):
+        peer.receive([parent])
+    assert [snapshot.read() for snapshot in db.branch("doc", "new").log()] == ["child"]
+
+
+def test_a_parent_that_follows_its_child_must_be_of_its_kind(target):
+    peer, (parent, child) = target._service.sync_peer(), parent_and_child(target, 1, b"bytes")
+    peer.receive([child])
+    target.delete("doc")
+    with pytest.raises(InvalidInputError, match="its parent is bytes"):
+        peer.receive([parent])
+
+
+def test_an_older_parent_may_follow_its_child(target):
+    peer, (parent, child) = target._service.sync_peer(), parent_and_child(target, 1)
+    peer.receive([child])
+    give_branch(peer, child)
+    peer.receive([parent])
+    assert [s.read() for s in target.branch("doc", "new").log()] == ["child", "parent", "root"]
+    assert orphan_keys(target) == []
+
+
+@pytest.mark.parametrize("purge", [False, True])
+def test_gc_forgets_an_orphan_that_has_gone(target, purge):
+    target._service.sync_peer().receive([parent_and_child(target, 1)[1]])
+    assert len(orphan_keys(target)) == 1
+    if purge:
+        target.delete("doc", purge=True)
+    target.gc()
+    assert orphan_keys(target) == []
 
 
 def test_a_stored_subtree_can_not_pose_as_a_root(target):

@@ -8,6 +8,7 @@ tree is canonical, and all that a caller can see or reuse is named by a document
     compare     from two trees to a recipe
     sender      the calls that read
     receiver    the calls that write, which trust nothing
+    orphans     snapshots that came before a parent, which is checked when it follows
     outbox      recipes into requests of bounded size
     shipping    one store's snapshots to another
     transfer    a whole push or pull: which branches move, and which are refused

@@ -20,7 +20,8 @@ from hropedb.storage.records import NO_NOTE, Document, Record, Ref, now_us
 from hropedb.storage.upload import Staged
 from hropedb.versioning.checks import check_count, check_label
 from hropedb.versioning.operations import Write
-from hropedb.versioning.sync.entries import check_note, check_parent, parse_record, refusal
+from hropedb.versioning.sync import orphans
+from hropedb.versioning.sync.entries import check_note, parse_record, refusal
 from hropedb.versioning.sync.protocol import (
     Copy,
     Descent,
@@ -191,9 +192,8 @@ class _Arrival:
         if built != (record.kind, record.fingerprint, record.length, record.size_bytes):
             raise refusal(record, "it does not describe the canonical tree of its content")
         doc = self._document(record)
-        for snapshot in record.parents:
-            if parent := self._writer.snapshot(doc, snapshot):
-                check_parent(record, parent)
+        orphans.check_parents(self._writer, doc, record)
+        orphans.check_children(self._writer, doc, record)
         self.nodes.add_tree(tree)
         self._trees[Origin(record.doc, record.id)] = tree
         self._writer.add_snapshot(doc, record.id, record.body())
