@@ -19,6 +19,7 @@ from hropedb.storage.upload import Staged
 from hropedb.versioning import operations as ops
 from hropedb.versioning.replace import replace_unique
 from hropedb.versioning.service import At
+from hropedb.versioning.sync import orphans
 from hropedb.versioning.view import View, merge_bases
 
 
@@ -85,13 +86,16 @@ class Applier:
     def _commit(
         self, doc: Document, ref: Ref | None, op: ops.Operation, tree: Tree, *parents: Record
     ) -> Record:
-        time_us = max(now_us(), ref.time_us + 1 if ref else 0, *[p.time_us + 1 for p in parents])
+        clock_us = now_us()
+        time_us = max(clock_us, ref.time_us + 1 if ref else 0, *[p.time_us + 1 for p in parents])
         ids = tuple([parent.id for parent in parents])
         root = tree.fingerprint.hex()
         draft = Record(
             "", op.doc, tree.kind, root, tree.length, tree.size_bytes, ids, time_us, op.note
         )
         record = self.add_snapshot(doc, draft, tree)
+        if time_us > clock_us:  # its id could be foreseen, and a sync may have brought a child
+            orphans.check_children(self.writer, doc, record)
         self.writer.move_ref(doc, Ref(op.branch, record.id, False, time_us), "commit", NO_NOTE)
         return record
 

@@ -314,6 +314,17 @@ def test_a_parent_that_follows_its_child_must_be_of_its_kind(target):
         peer.receive([parent])
 
 
+def test_a_commit_whose_id_was_foreseen_must_be_older_than_its_child(target):
+    """After a head from the future, the time of the next commit is known."""
+    peer, root = target._service.sync_peer(), target.put("doc", "root")
+    ahead = part_for(root, "ahead", time_us=(time_us := now_us() + 3_600_000_000))
+    foreseen = part_for(root, "next", parents=(ahead.snapshot,), time_us=time_us + 1)
+    peer.receive([ahead, part_for(root, "child", parents=(foreseen.snapshot,))])
+    give_branch(peer, ahead)
+    with pytest.raises(InvalidInputError, match="not later than its parent"):
+        target.branch("doc", "new").write("next")
+
+
 def test_an_older_parent_may_follow_its_child(target):
     peer, (parent, child) = target._service.sync_peer(), parent_and_child(target, 1)
     peer.receive([child])
