@@ -278,15 +278,17 @@ def test_a_bad_part_is_refused_with_all_of_its_request(target, fault):
     assert target.checkout("doc", good.snapshot).read() == "é new"
 
 
-def parent_and_child(db, lead_us, content="parent"):
+def parent_and_child(db, lead_us, content="parent", **changes):
     """Parts for a snapshot after the head, and for its child, which is so much later."""
     head, time_us = db.put("doc", "root"), now_us() + 1000
-    parent = part_for(head, content, time_us=time_us)
+    parent = part_for(head, content, time_us=time_us, **changes)
     return parent, part_for(head, "child", parents=(parent.snapshot,), time_us=time_us + lead_us)
 
 
 def give_branch(peer, part):
+    peer.hold(b"", ["doc"], False)
     assert peer.move(b"", [Head("doc", "new", "text", False, part.snapshot)], []) == [None]
+    peer.hold(b"", [], False)
 
 
 def orphan_keys(db):
@@ -307,7 +309,8 @@ def test_a_parent_that_follows_its_child_must_be_older_on_every_backend(db, lead
 
 
 def test_a_parent_that_follows_its_child_must_be_of_its_kind(target):
-    peer, (parent, child) = target._service.sync_peer(), parent_and_child(target, 1, b"bytes")
+    peer = target._service.sync_peer()
+    parent, child = parent_and_child(target, 1, b"bytes", parents=())
     peer.receive([child])
     target.delete("doc")
     with pytest.raises(InvalidInputError, match="its parent is bytes"):
