@@ -11,7 +11,7 @@ from hropedb.errors import (
 )
 from hropedb.rope.content import Kind, check_fit, check_range, kind_of, mixed_kinds
 from hropedb.rope.tree import Tree, as_tree
-from hropedb.storage import pins
+from hropedb.storage import paging, pins
 from hropedb.storage.backend import Writer
 from hropedb.storage.nodes import Nodes
 from hropedb.storage.records import NO_NOTE, Action, Document, Record, Ref, now_us, snapshot_id
@@ -30,6 +30,12 @@ def choose_kind(given: Kind, asked: Kind | None, stored: Kind | None, is_empty: 
     if stored and not asked and not is_empty:
         check_fit(given, stored)
     return stored or asked or given
+
+
+def delete_if_bare(writer: Writer, doc: Document) -> None:
+    """A document goes with its last branch or tag."""
+    if not any(ref.snapshot for ref in paging.refs(paging.within(writer), doc)):
+        writer.set_kind(doc, None)
 
 
 class Applier:
@@ -212,8 +218,7 @@ class Applier:
                 f"{op.doc!r} has no {'tag' if op.is_tag else 'branch'} {op.branch!r}"
             )
         self.move(doc, ref, None, "delete", op)
-        if not any(self.view.live_refs(doc)):
-            self.writer.set_kind(doc, None)
+        delete_if_bare(self.writer, doc)
 
     def restore(self, op: ops.Restore) -> Record | None:
         doc = self.view.document(op.doc, even_deleted=True)

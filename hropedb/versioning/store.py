@@ -241,7 +241,7 @@ class Store:
         return verify(self.backend)
 
     def gc(self, dry_run: bool) -> GcReport:
-        from hropedb.versioning.retention import collect_garbage
+        from hropedb.versioning.pruning import collect_garbage
 
         return collect_garbage(self.backend, self.nodes, dry_run)
 

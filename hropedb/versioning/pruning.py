@@ -1,0 +1,221 @@
+"""Which branches, moves and snapshots gc drops. The nodes follow from that, a layer down.
+
+The roots are the heads, the tags, and the heads that a reset or a deletion left behind within the
+undo window. Each keeps its whole history, or as much of it as the document's rule says.
+"""
+
+from array import array
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from functools import partial
+from itertools import islice
+
+from hropedb.errors import CorruptionError
+from hropedb.storage import collector, log, paging, pins
+from hropedb.storage.backend import Backend, Reader, Writer
+from hropedb.storage.nodes import Nodes
+from hropedb.storage.records import NO_NOTE, Document, Ref, now_us
+from hropedb.storage.scratch import Scratch
+from hropedb.versioning import idempotency
+from hropedb.versioning.apply import delete_if_bare
+from hropedb.versioning.retention import DEFAULT_UNDO_WINDOW, MICROSECOND, load_rules, rule_for
+from hropedb.versioning.service import GcReport, Retention
+from hropedb.versioning.sync import orphans
+from hropedb.versioning.view import Walk
+
+_KEPT, _KEPT_WITH_ANCESTORS = b"k", b"a"
+
+
+def collect_garbage(backend: Backend, nodes: Nodes, dry_run: bool) -> GcReport:
+    with backend.collecting(), Scratch() as doomed:
+        log.check(backend)
+        pruner = _Pruner(backend, dry_run, doomed)
+        pruner.run()
+        if not dry_run:
+            idempotency.drop_expired(backend)
+            orphans.forget_dropped(backend)
+        freed = collector.collect(backend, nodes, dry_run, pruner.is_doomed)
+    return GcReport(pruner.branches, pruner.snapshots, freed.nodes, freed.size_bytes)
+
+
+class _Survivors:
+    """The snapshots of one document that stay. Marking again costs only what has moved since."""
+
+    def __init__(self, doc: Document, rule: Retention, time_us: int, marks: Scratch) -> None:
+        self.doc, self._rule, self._time_us, self._marks = doc, rule, time_us, marks
+        self.undo_from_us = self._ago(rule.undo_window)
+        self.met_gap = False
+
+    def _ago(self, span: timedelta | None) -> int:
+        return 0 if span is None else self._time_us - span // MICROSECOND
+
+    def is_idle(self, ref: Ref) -> bool:
+        is_branch = ref.snapshot is not None and not ref.is_tag
+        return is_branch and ref.name != "main" and ref.time_us < self._ago(self._rule.max_idle)
+
+    def __contains__(self, key: str) -> bool:
+        return key[:32].encode() in self._marks
+
+    def mark(self, reader: Reader, without_idle: bool = False) -> None:
+        for ref in paging.refs(paging.within(reader), self.doc):
+            seen = b"%d/%b" % (self.doc.number, ref.name.encode())
+            since_us = int(self._marks.get(seen) or 0)
+            if ref.time_us == since_us:
+                continue
+            if ref.snapshot and not (without_idle and self.is_idle(ref)):
+                self._mark_from(reader, ref.snapshot)
+                if ref.snapshot not in self:
+                    raise CorruptionError(
+                        f"gc stopped, since the head of {ref.name!r} of {self.doc.name!r} is "
+                        "missing: run verify"
+                    )
+            for abandoned in self._abandoned_heads(reader, ref, since_us):
+                self._mark_from(reader, abandoned)
+            self._marks.put(seen, b"%d" % ref.time_us)
+
+    def _abandoned_heads(self, reader: Reader, ref: Ref, since_us: int) -> Iterator[str]:
+        was_left = False
+        for move in paging.moves(paging.within(reader), self.doc, ref.name):
+            if was_left and move.snapshot:
+                yield move.snapshot
+            if move.time_us <= max(self.undo_from_us, since_us):
+                return
+            was_left = move.action in ("reset", "delete")
+
+    def _mark_from(self, reader: Reader, head: str) -> None:
+        rule = self._rule
+        for record in islice(walk := Walk(reader, self.doc, [head]), rule.keep_last or 1):
+            if record.id not in self:
+                self._marks.put(record.id[:32].encode(), _KEPT)
+        self.met_gap |= walk.met_gap
+        if rule.keep_last is not None and rule.max_age is None:
+            return
+        walk, oldest_us = Walk(reader, self.doc, [head]), self._ago(rule.max_age)
+        while walk and (record := walk.pop()).time_us >= oldest_us:
+            key = record.id[:32].encode()
+            if self._marks.get(key) != _KEPT_WITH_ANCESTORS:
+                self._marks.put(key, _KEPT_WITH_ANCESTORS)
+                walk.add(record.parents)
+        self.met_gap |= walk.met_gap
+
+    def check_others(self, reader: Reader, keys: list[str]) -> None:
+        """A parent whose key is damaged looks pruned, but its record fails when it is read."""
+        for key in keys:
+            if key not in self:
+                reader.snapshot(self.doc, key)
+
+
+class _Pruner:
+    """Applies the rules a document at a time. In a dry run it only notes what it would drop."""
+
+    def __init__(self, backend: Backend, dry_run: bool, doomed: Scratch) -> None:
+        self._backend, self._dry_run, self._doomed = backend, dry_run, doomed
+        self._rules = backend.read(load_rules)
+        self.branches = self.snapshots = 0
+
+    def is_doomed(self, key: str) -> bool:
+        return key.encode() in self._doomed
+
+    def run(self) -> None:
+        self._backend.settle_log()
+        for doc in paging.documents(self._backend.read):
+            with Scratch() as marks:
+                self._prune(doc, marks)
+        if not self._dry_run:
+            self._forget_prunes()
+
+    def _prune(self, doc: Document, marks: Scratch) -> None:
+        rule = rule_for(self._rules, doc.name)
+        if rule.max_idle is not None:
+            self._expire_branches(_Survivors(doc, rule, now_us(), marks))
+        survivors = _Survivors(doc, rule, now_us(), marks)
+        self._backend.read(
+            partial(survivors.mark, without_idle=self._dry_run and not rule.undo_window)
+        )
+        for keys in paging.snapshot_keys(self._backend.read, doc) if survivors.met_gap else ():
+            self._backend.read(partial(survivors.check_others, keys=keys))
+        for keys in paging.snapshot_keys(self._backend.read, doc):
+            self._drop_snapshots(survivors, [key for key in keys if key not in survivors])
+        if not self._dry_run:
+            self._forget_moves(survivors)
+
+    def _expire_branches(self, survivors: _Survivors) -> None:
+        doc = survivors.doc
+
+        def expire(writer: Writer, ref: Ref) -> bool:
+            if writer.document(doc.name) != doc or writer.ref(doc, ref.name) != ref:
+                return False
+            writer.move_ref(doc, ref._replace(snapshot=None, time_us=now_us()), "delete", NO_NOTE)
+            delete_if_bare(writer, doc)
+            return True
+
+        for ref in filter(survivors.is_idle, paging.refs(self._backend.read, doc)):
+            self.branches += self._dry_run or self._backend.write(
+                partial(expire, ref=ref), [doc.name]
+            )
+
+    def _drop_snapshots(self, survivors: _Survivors, keys: list[str]) -> None:
+        doc = survivors.doc
+
+        def drop(writer: Writer) -> int:
+            if pins.holds(writer, doc.name):
+                return 0
+            survivors.mark(writer)
+            if dead := [key for key in keys if key not in survivors]:
+                writer.drop_snapshots(doc, dead)
+                writer.log_prune(doc, now_us())
+            return len(dead)
+
+        if self._dry_run:
+            self.snapshots += len(keys)
+            for key in keys:
+                self._doomed.put(key.encode())
+        elif keys:
+            self.snapshots += self._backend.write(drop, [doc.name])
+
+    def _forget_moves(self, survivors: _Survivors) -> None:
+        """Leaves a ref's newest expired move, which says where it stood as the window began."""
+        doc, read = survivors.doc, self._backend.read
+
+        def forget_ref(writer: Writer, ref: Ref) -> None:
+            if writer.ref(doc, ref.name) == ref:
+                log.raise_floor(writer, writer.moves(doc, ref.name, None, 1)[0].position)
+                writer.drop_ref(doc, ref.name)
+
+        def forget_document(writer: Writer) -> None:
+            is_bare = writer.document(doc.name) == doc and not writer.refs(doc, "", 1)
+            if is_bare and not pins.holds(writer, doc.name):  # else a sync is filling it
+                writer.drop_document(doc)
+                writer.log_prune(doc, now_us())
+
+        for ref in paging.refs(read, doc):
+            if ref.snapshot is None and ref.time_us <= survivors.undo_from_us:
+                self._backend.write(partial(forget_ref, ref=ref), [doc.name])
+            else:
+                moves = paging.moves(read, doc, ref.name)
+                expired = (
+                    move.position for move in moves if move.time_us <= survivors.undo_from_us
+                )
+                self._forget(array("q", islice(expired, 1, None))[::-1], [doc.name])
+        if doc.kind is None:
+            self._backend.write(forget_document, [doc.name])
+
+    def _forget_prunes(self) -> None:
+        before_us = now_us() - DEFAULT_UNDO_WINDOW // MICROSECOND
+        for page in paging.changes(self._backend.read, 0):
+            old = [move for move in page if move.time_us < before_us]
+            self._forget([move.position for move in old if move.action == "prune"], [])
+            if not old:
+                return
+
+    def _forget(self, positions: Sequence[int], locks: list[str]) -> None:
+        """`positions` are in order, so that an interruption leaves no gap in a ref's moves."""
+
+        def forget(writer: Writer, page: Sequence[int]) -> None:
+            log.raise_floor(writer, page[-1])
+            writer.drop_changes(page)
+
+        for start in range(0, len(positions), paging.PAGE_SIZE):
+            self._backend.write(
+                partial(forget, page=positions[start : start + paging.PAGE_SIZE]), locks
+            )
