@@ -5,16 +5,14 @@ import sys
 import traceback
 import warnings
 from tempfile import SpooledTemporaryFile
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from fsspec.spec import AbstractBufferedFile
+from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
 
 import hropedb
+from hropedb.integrations.fsspec.changes import Changes, Target, kind_to_write, writing
 from hropedb.integrations.fsspec.errors import as_os_errors
 from hropedb.integrations.fsspec.listing import file_info
-
-if TYPE_CHECKING:
-    from hropedb.integrations.fsspec.filesystem import HropeFileSystem
 
 _MEMORY_BYTES = 1 << 20
 _LINE_BYTES = 1 << 10
@@ -25,7 +23,7 @@ class ReadFile(AbstractBufferedFile):  # type: ignore[misc]
 
     DEFAULT_BLOCK_SIZE = 1 << 20
 
-    def __init__(self, fs: "HropeFileSystem", snapshot: hropedb.Snapshot, **options: Any) -> None:
+    def __init__(self, fs: AbstractFileSystem, snapshot: hropedb.Snapshot, **options: Any) -> None:
         self.snapshot, self.details = snapshot, file_info(snapshot)
         super().__init__(fs, snapshot.doc, "rb", **options, at=snapshot.id, as_of=None)
 
@@ -57,10 +55,15 @@ class WriteFile(AbstractBufferedFile):  # type: ignore[misc]
     closed: bool
 
     def __init__(
-        self, fs: "HropeFileSystem", path: str, mode: str, autocommit: bool, options: dict[str, Any]
+        self,
+        fs: AbstractFileSystem,
+        path: str,
+        mode: str,
+        autocommit: bool,
+        options: dict[str, Any],
+        transaction: Changes | None,
     ) -> None:
-        self._options = options
-        self._transaction = fs.open_transaction
+        self._options, self._transaction = options, transaction
         self._spool = SpooledTemporaryFile(_MEMORY_BYTES)  # noqa: SIM115
         self._earlier_exception = sys.exception()
         super().__init__(fs, path, mode, autocommit=autocommit)
@@ -101,11 +104,12 @@ class WriteFile(AbstractBufferedFile):  # type: ignore[misc]
         self.closed = True
         self._spool.close()
 
-    def _change(self, target: hropedb.Database | hropedb.Transaction) -> None:
+    def _change(self, target: Target) -> None:
         if not self._spool.closed:
             self._spool.seek(0)
             content = self._spool.read() if self.loc <= _MEMORY_BYTES else self._spool
-            self.fs.write_change(self.path, content, self.mode, self._options)(target)
+            kind = kind_to_write(self.fs.db, self.path, self._options)
+            writing(self.path, content, self.mode, kind, self._options)(target)
 
     def __del__(self) -> None:
         if self._options.get("_is_compressed"):

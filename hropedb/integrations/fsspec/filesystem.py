@@ -6,48 +6,28 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import cached_property, partial
-from typing import Any, TypeAlias, cast
+from typing import Any, cast
 
 from fsspec import AbstractFileSystem
 from fsspec.config import apply_config
-from fsspec.transaction import Transaction
 
 import hropedb
+from hropedb.integrations.fsspec.changes import (
+    WRITE_METHODS,
+    Change,
+    Changes,
+    commit_all,
+    kind_to_write,
+    stored_kind,
+    writing,
+)
 from hropedb.integrations.fsspec.errors import as_os_errors, os_error
 from hropedb.integrations.fsspec.files import ReadFile, WriteFile, read_range
 from hropedb.integrations.fsspec.listing import Info, directory_info, entries, file_info
 from hropedb.storage.paths import user_path
 
-Target: TypeAlias = hropedb.Database | hropedb.Transaction
-Change: TypeAlias = Callable[[Target], object]
-
-_WRITE_OPTIONS = ("kind", "expect", "author", "message", "meta", "idempotency_key")
-_WRITE_METHODS = {"wb": "put", "ab": "append", "xb": "create"}
 _CHANGES_PER_COMMIT = 20_000
 _NO_SUCH_NAME = (hropedb.InvalidInputError, hropedb.LimitError)
-
-
-class _Transaction(Transaction):  # type: ignore[misc]
-    """Every write, copy, move and removal in it lands in one commit."""
-
-    def __init__(self, fs: "HropeFileSystem", **options: Any) -> None:
-        super().__init__(fs, **options)
-        self.changes: list[Change] = []
-
-    def complete(self, commit: bool = True) -> None:
-        try:
-            if commit:
-                for file in self.files:
-                    file.close()
-                _commit(self.fs.db, self.changes)
-        finally:
-            super().complete(commit=False)  # frees the files' spools
-
-
-def _commit(db: hropedb.Database, changes: Sequence[Change]) -> None:
-    with as_os_errors(), db.transaction() as transaction:
-        for change in changes:
-            change(transaction)
 
 
 class _Located(type(AbstractFileSystem)):  # type: ignore[misc]
@@ -72,7 +52,7 @@ class HropeFileSystem(AbstractFileSystem, metaclass=_Located):  # type: ignore[m
     """
 
     protocol = "hropedb"
-    transaction_type = _Transaction
+    transaction_type = Changes
 
     def __init__(
         self,
@@ -224,52 +204,40 @@ class HropeFileSystem(AbstractFileSystem, metaclass=_Located):  # type: ignore[m
             snapshot = self._snapshot(path, options)
             return ReadFile(self, snapshot, cache_options=options.get("cache_options"), **caching)
         self._check_writable(path, options)
-        if mode not in _WRITE_METHODS:
+        if mode not in WRITE_METHODS:
             raise NotImplementedError(f"a file opens in mode r, w, a or x, not {mode!r}")
-        if self._kind(path) and mode == "xb":  # so a bad name fails here too, and not at close
+        is_there = stored_kind(self.db, path)  # so a bad name fails here too, and not at close
+        if is_there and mode == "xb":
             raise os_error(errno.EEXIST, path)
-        return WriteFile(self, path, mode, autocommit, options)
+        return WriteFile(self, path, mode, autocommit, options, self._open_transaction)
 
     # Writing
 
     @property
-    def open_transaction(self) -> _Transaction | None:
-        return cast(_Transaction, self.transaction) if self._intrans else None
+    def _open_transaction(self) -> Changes | None:
+        return cast(Changes, self.transaction) if self._intrans else None
 
     def _check_writable(self, path: str, options: dict[str, Any]) -> None:
         if self._version(options) != {"at": "main", "as_of": None}:
             raise OSError(errno.EROFS, "a version chosen with `at` or `as_of` is read-only", path)
 
     def _apply(self, changes: Sequence[Change]) -> None:
-        if self.open_transaction:
-            self.open_transaction.changes += changes
+        if self._open_transaction:
+            self._open_transaction.changes += changes
         elif len(changes) == 1:
             with as_os_errors():
                 changes[0](self.db)
         else:
             for start in range(0, len(changes), _CHANGES_PER_COMMIT):
-                _commit(self.db, changes[start : start + _CHANGES_PER_COMMIT])
-
-    def _kind(self, path: str) -> str | None:
-        with as_os_errors(), suppress(hropedb.NotFoundError):
-            return self.db.checkout(path).kind
-        return None
-
-    def write_change(self, path: str, content: Any, mode: str, options: dict[str, Any]) -> Change:
-        """The content is taken as the stored bytes of the kind that the document already has."""
-        named = {name: options[name] for name in _WRITE_OPTIONS if name in options}
-        named["kind"] = named.get("kind") or self._kind(path)
-        if isinstance(content, hropedb.Snapshot):
-            is_same_kind = named["kind"] in (None, content.kind)
-            content = content.span() if is_same_kind else ReadFile(self, content)
-        return lambda target: getattr(target, _WRITE_METHODS[mode])(path, content, **named)
+                commit_all(self.db, changes[start : start + _CHANGES_PER_COMMIT])
 
     def pipe_file(self, path: str, value: Any, mode: str = "overwrite", **options: Any) -> None:
         path = self._strip_protocol(path)
         self._check_writable(path, options)
         content = value if isinstance(value, bytes) else bytes(memoryview(value))
         file_mode = "xb" if mode == "create" else "wb"
-        self._apply([self.write_change(path, content, file_mode, options)])
+        kind = kind_to_write(self.db, path, options)
+        self._apply([writing(path, content, file_mode, kind, options)])
 
     def touch(self, path: str, truncate: bool = True, **options: Any) -> None:
         with self.open(path, "wb" if truncate else "ab", **options):
@@ -296,7 +264,9 @@ class HropeFileSystem(AbstractFileSystem, metaclass=_Located):  # type: ignore[m
 
     def _copy(self, source: hropedb.Snapshot, path: str, options: dict[str, Any]) -> Change:
         self._check_writable(path, {})
-        return self.write_change(path, source, "wb", options)
+        kind = kind_to_write(self.db, path, options)
+        content = source.span() if kind in (None, source.kind) else ReadFile(self, source)
+        return writing(path, content, "wb", kind, options)
 
     def _removal(self, path: str, expect: hropedb.Snapshot | None = None) -> Change:
         self._check_writable(path, {})
@@ -325,7 +295,7 @@ class HropeFileSystem(AbstractFileSystem, metaclass=_Located):  # type: ignore[m
         maxdepth: int | None = None,
         **options: Any,
     ) -> None:
-        """In one commit, which fails with `ConflictError` if a source is written meanwhile."""
+        """By reference. It fails with `ConflictError` if a source is written meanwhile."""
         if path1 == path2:
             return
         pairs = self._pairs(path1, path2, recursive=recursive, maxdepth=maxdepth, on_error="raise")
