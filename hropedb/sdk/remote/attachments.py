@@ -7,12 +7,11 @@ from typing import Any
 import msgpack
 
 from hropedb.errors import UnavailableError
-from hropedb.rope.content import FLAT_TYPES, kind_of, to_bytes
+from hropedb.rope.content import FLAT_TYPES, kind_of
 from hropedb.rope.tree import Tree
+from hropedb.sdk.remote.contents import large
 from hropedb.sdk.remote.wire import Json
 from hropedb.versioning.commit import STAGED_FROM_LENGTH, read_pieces
-
-_PIECE = 1 << 20
 
 
 class Attachments:
@@ -57,12 +56,7 @@ class Attachments:
             yield msgpack.packb(None)
 
     def _pieces(self, content: Any) -> Iterator[bytes]:
-        if isinstance(content, Tree):
-            for start in range(0, content.size_bytes, _PIECE):
-                yield content.read(start, min(start + _PIECE, content.size_bytes))
-        elif isinstance(content, FLAT_TYPES):
-            for start in range(0, len(content), _PIECE):
-                yield to_bytes(content[start : start + _PIECE], start)
-        else:
-            self._begun.add(id(content))
-            yield from read_pieces(content)
+        if isinstance(content, (Tree, *FLAT_TYPES)) and (held := large(content)):
+            return held.pieces()
+        self._begun.add(id(content))
+        return read_pieces(content)
