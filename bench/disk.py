@@ -15,9 +15,10 @@ import loro
 import pygit2
 
 import hropedb
-from bench.rows import Row, data, folder_bytes, race
+from bench.rows import Row, data, race
 from bench.systems.pygit2 import AUTHOR
 from tests import corpus
+from tests.footprint import Footprint, folder_bytes
 
 BACKUP_TOOLS = {
     "borg": (
@@ -34,16 +35,11 @@ def run(command, **options):
 
 def in_hropedb(folder, versions):
     """The bytes before and after gc and compact, with the catalog caught up, and the ids."""
+    footprint = Footprint(folder)
     with hropedb.connect(folder) as db:
-        db.compact()
-        empty = folder_bytes(folder)
         ids = [db.put(doc, content, kind="text").id for doc, content in versions]
         assert len(list(db.snapshots())) == len(versions)
-    untouched = folder_bytes(folder) - empty
-    with hropedb.connect(folder) as db:
-        db.gc()
-        db.compact()
-    return untouched, folder_bytes(folder) - empty, ids
+    return footprint.as_written(), footprint.compacted(), ids
 
 
 def in_git(folder, versions):

@@ -9,9 +9,10 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import END, START, MessagesState, StateGraph
 
 import hropedb
-from bench.rows import Row, data, folder_bytes
+from bench.rows import Row, data
 from hropedb.integrations.langgraph import HropeSaver
 from tests import corpus
+from tests.footprint import Footprint, folder_bytes
 
 TRANSCRIPTS = "transcripts/tau-airline-gpt4o.jsonl.gz"
 MESSAGES, MOST_BYTES = 5308, 12_800_000
@@ -48,16 +49,10 @@ def replay(saver, conversations):
 
 def in_hropedb(folder, conversations):
     """Bytes as written, bytes after gc and compact with the catalog caught up, and CPU seconds."""
+    footprint = Footprint(folder)
     with hropedb.connect(folder) as db:
-        db.compact()
-        empty = folder_bytes(folder)
         seconds = replay(HropeSaver(db), conversations)
-        assert next(db.snapshots(limit=1))
-    written = folder_bytes(folder) - empty
-    with hropedb.connect(folder) as db:
-        db.gc()
-        db.compact()
-    return written, folder_bytes(folder) - empty, seconds
+    return footprint.as_written(), footprint.compacted(), seconds
 
 
 def in_sqlite(folder, conversations):

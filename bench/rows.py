@@ -39,7 +39,3 @@ def race(rounds, *contestants):
             taken.append(time.perf_counter() - start)
             assert expected(result) if callable(expected) else result == expected
     return list(map(statistics.median, times))
-
-
-def folder_bytes(folder):
-    return sum(path.stat().st_size for path in Path(folder).rglob("*") if path.is_file())

@@ -1,4 +1,4 @@
-"""What content costs on disk: the whole folder with its catalog, less an empty store's."""
+"""What content costs on disk."""
 
 import io
 import os
@@ -10,25 +10,12 @@ import pytest
 import hropedb
 from hropedb.storage.census import list_packs
 from tests import corpus, needs
-
-
-def folder_bytes(folder):
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+from tests.footprint import Footprint, folder_bytes
 
 
 @pytest.fixture
-def used(embedded, folder):
-    embedded.compact()
-    empty = folder_bytes(folder)
-
-    def used(tidy=True):
-        if tidy:
-            embedded.gc()
-            embedded.compact()
-        list(embedded.snapshots(limit=1))
-        return folder_bytes(folder) - empty
-
-    return used
+def used(folder):
+    return Footprint(folder)
 
 
 def git_sizes(folder, versions):
@@ -56,8 +43,8 @@ def test_a_real_history_is_about_as_small_as_in_packed_git(embedded, used, tmp_p
     snapshots = [embedded.put(name, text, kind="text") for text in versions]
     loose, packed = git_sizes(tmp_path / "git", versions)
     if name == "commonmark-spec":
-        assert used(tidy=False) < loose / 4
-    assert used() < 1.25 * packed
+        assert used.as_written() < loose / 4
+    assert used.compacted() < 1.25 * packed
     assert [snapshot.read_bytes() for snapshot in snapshots] == versions
 
 
@@ -66,14 +53,14 @@ def test_transcripts_take_less_than_in_the_best_peer(embedded, used):
         chat = embedded.chat(f"runs/{transcript['id']}")
         for message in transcript["messages"]:
             chat.append([message])
-    assert used() < 2_790_000
+    assert used.compacted() < 2_790_000
 
 
 def test_random_bytes_cost_little_more_than_their_size_and_a_near_copy_very_little(embedded, used):
     rng = random.Random(0)
     data = bytearray(rng.randbytes(40_000_000))
     embedded.put("first", io.BytesIO(data))
-    first = used()
+    first = used.compacted()
     assert first < 1.1 * len(data)
     for _ in range(100):
         at = rng.randrange(len(data))
@@ -81,7 +68,7 @@ def test_random_bytes_cost_little_more_than_their_size_and_a_near_copy_very_litt
     assert (
         embedded.put("another name", io.BytesIO(data)).fingerprint == hropedb.Rope(data).fingerprint
     )
-    assert used() - first < 1_000_000
+    assert used.compacted() - first < 1_000_000
 
 
 def test_gc_rewrites_only_the_packs_of_an_upload_that_hold_garbage(embedded):
