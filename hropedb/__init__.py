@@ -34,6 +34,8 @@ if TYPE_CHECKING:
     from hropedb import export as export
     from hropedb.planner import OnlinePlanner, Plan, plan
 
+    __version__: str
+
 __all__ = [
     "AccessError",
     "AlreadyExistsError",
@@ -74,9 +76,11 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """Loads the planner, the exporter and asyncio on first use, so a plain read starts fast."""
+    """Loads the planner, exporter, asyncio and version on first use, so a read starts fast."""
     if name in ("aio", "export"):
         return import_module(f"hropedb.{name}")
     if name in ("OnlinePlanner", "Plan", "plan"):
         return getattr(import_module("hropedb.planner"), name)
+    if name == "__version__":
+        return import_module("importlib.metadata").version("hropedb")
     raise AttributeError(f"module 'hropedb' has no attribute {name!r}")

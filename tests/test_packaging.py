@@ -3,10 +3,21 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
+
+
+def test_the_version_is_the_projects_and_is_looked_up_only_when_asked_for():
+    script = (
+        "import sys; before = set(sys.modules); import hropedb;"
+        "print('importlib.metadata' in set(sys.modules) - before, hropedb.__version__)"
+    )
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    output = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert output.split() == ["False", version]
 
 
 def test_the_demo_runs_from_a_wheel_built_from_the_sdist(tmp_path):

@@ -8,10 +8,11 @@ from hropedb.aio.mirror import Call, Giving, Mirror, Ready, iterated, mirrored, 
 from hropedb.aio.worker import Worker
 from hropedb.sdk import snapshot
 from hropedb.sdk.branch import BranchWrites
+from hropedb.sdk.chat import ChatWrites
 from hropedb.versioning.service import At, Service
 
 C = TypeVar("C", bound=snapshot.Content)
-H = TypeVar("H", bound=BranchWrites[Any] | hropedb.Chat)
+H = TypeVar("H", bound=BranchWrites[Any] | ChatWrites[Any])
 
 
 class Content(Mirror[C], snapshot.Place):

@@ -13,7 +13,7 @@ from typing import Any, Self, overload
 from weakref import WeakKeyDictionary
 
 import hropedb
-from hropedb.aio.content import Named, Snapshot
+from hropedb.aio.content import Moving, Named, Snapshot
 from hropedb.aio.mirror import Giving, Method, Mirror, P, Ready, T, immediate, mirrored, query
 from hropedb.aio.worker import Worker
 from hropedb.sdk import transaction as blocking
@@ -58,7 +58,9 @@ def buffered(method: Callable[..., Any]) -> Callable[..., Any]:
         backlog = _backlogs[getattr(self.sync, "_transaction", self.sync)]
         write = _Write(self._bind(method.__name__, *args, **options), backlog, self._worker)
         given = *args, *options.values()
-        if backlog.writes or any(isinstance(value, TransactionBranch) for value in given):
+        if backlog.writes or any(
+            isinstance(value, TransactionBranch | TransactionChat) for value in given
+        ):
             backlog.writes.append(write)
         else:
             write.result = write.call()
@@ -85,6 +87,19 @@ class TransactionBranch(Named[blocking.TransactionBranch], Ready):
     delete = buffered(blocking.TransactionBranch.delete)
 
 
+@mirrored.register(blocking.TransactionChat)
+class TransactionChat(Moving[blocking.TransactionChat], Ready):
+    @property
+    def branch(self) -> TransactionBranch:
+        return TransactionBranch(self._blocking.branch, self._worker)
+
+    count = query(blocking.TransactionChat.__len__)
+    messages = query(blocking.TransactionChat.messages)
+    append = buffered(blocking.TransactionChat.append)
+    replace = buffered(blocking.TransactionChat.replace)
+    fork = Giving["TransactionChat"].of(buffered, blocking.TransactionChat.fork)
+
+
 @mirrored.register(hropedb.Transaction)
 class Transaction(Mirror[hropedb.Transaction], Ready):
     """For `async with`. An error or a cancellation inside the block commits nothing."""
@@ -99,6 +114,7 @@ class Transaction(Mirror[hropedb.Transaction], Ready):
         return [Snapshot(made, self._worker) for made in self._blocking.snapshots]
 
     branch = Giving[TransactionBranch].of(immediate, hropedb.Transaction.branch)
+    chat = Giving[TransactionChat].of(immediate, hropedb.Transaction.chat)
     checkout = query(hropedb.Transaction.checkout)
     create = buffered(hropedb.Transaction.create)
     put = buffered(hropedb.Transaction.put)

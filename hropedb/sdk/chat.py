@@ -2,16 +2,18 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from typing import Any, Self, Unpack
+from typing import Any, Generic, Self, TypeVar, Unpack
 
 from hropedb.errors import InvalidInputError, NotFoundError
 from hropedb.rope.content import check_range
-from hropedb.sdk.branch import Branch, commit
+from hropedb.sdk.branch import Branch, BranchWrites
 from hropedb.sdk.inputs import WriteOptions, split_options
 from hropedb.sdk.snapshot import Content, Snapshot
 from hropedb.versioning import operations as ops
 from hropedb.versioning.checks import check_count, check_name, check_ref_name, json_text
 from hropedb.versioning.service import At, Service
+
+R = TypeVar("R")
 
 Message = Mapping[str, Any]
 
@@ -40,15 +42,15 @@ def from_lines(text: str, doc: str, first: int = 0) -> list[dict[str, Any]]:
     return messages
 
 
-class Chat(Content):
-    """Messages are the unit, each kept exactly. No call reads more of them than it returns."""
+class ChatWrites(Content, Generic[R]):
+    """A chat, for immediate use or for a transaction, as its branch is."""
 
     __slots__ = ("branch",)
+    branch: BranchWrites[R]
+    """For all that chats share with other documents: log, tags, merge, reset."""
 
-    def __init__(self, service: Service, doc: str, branch: str) -> None:
-        self._service = service
-        self.branch = Branch(service, check_name(doc), check_ref_name(branch))
-        """For all that chats share with other documents: log, tags, merge, reset."""
+    def _sibling(self, name: str) -> Self:
+        raise NotImplementedError
 
     def _at(self) -> At:
         return self.branch._at()
@@ -94,18 +96,17 @@ class Chat(Content):
             start = max(head.measure("line") - check_count(last, "last"), 0)
         return from_lines(head.read(start, stop, unit="line"), head.doc, start)
 
-    def append(self, messages: Iterable[Message], **options: Unpack[WriteOptions]) -> Snapshot:
+    def append(self, messages: Iterable[Message], **options: Unpack[WriteOptions]) -> R:
         expect, note, key = split_options(**options)
         doc, name, lines = self.branch.doc, self.branch.name, to_lines(messages)
         op = ops.Append(doc, name, expect, note, content=lines, kind="text", create=True, line=True)
-        return commit(self._service, [op], key)
+        return self.branch._submit([op], key)
 
     def replace(
         self, start: int, stop: int, messages: Iterable[Message], **options: Unpack[WriteOptions]
-    ) -> Snapshot:
+    ) -> R:
         """Puts `messages` in place of those from `start` up to `stop`."""
-        check_range(start, stop, None)
-        if start > stop:
+        if check_count(start, "start") > check_count(stop, "stop"):
             raise InvalidInputError(f"start {start} is after stop {stop}")
         return self.branch.edit([(start, stop - start, to_lines(messages))], unit="line", **options)
 
@@ -120,8 +121,22 @@ class Chat(Content):
             doc, source = self.branch.doc, self.branch.name
             fork = ops.Fork(doc, source, expect, name=name)
             start = ops.Span(doc, source, 0, check_count(messages, "messages"), "line")
-            self._service.commit([fork, ops.Write(doc, name, None, note, content=start)], key)
-        return type(self)(self._service, self.branch.doc, name)
+            self.branch._submit([fork, ops.Write(doc, name, None, note, content=start)], key)
+        return self._sibling(name)
 
     def __repr__(self) -> str:
         return f"<Chat {self.branch.name!r} of {self.branch.doc!r}>"
+
+
+class Chat(ChatWrites[Snapshot]):
+    """Messages are the unit, each kept exactly. No call reads more of them than it returns."""
+
+    __slots__ = ()
+    branch: Branch
+
+    def __init__(self, service: Service, doc: str, branch: str) -> None:
+        self._service = service
+        self.branch = Branch(service, check_name(doc), check_ref_name(branch))
+
+    def _sibling(self, name: str) -> Self:
+        return type(self)(self._service, self.branch.doc, name)

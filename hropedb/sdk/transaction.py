@@ -5,6 +5,7 @@ from typing import Self
 
 from hropedb.errors import InvalidInputError, NotFoundError
 from hropedb.sdk.branch import BranchWrites
+from hropedb.sdk.chat import ChatWrites
 from hropedb.sdk.documents import DocumentWrites
 from hropedb.sdk.inputs import check_key
 from hropedb.sdk.snapshot import Snapshot
@@ -34,6 +35,18 @@ class TransactionBranch(BranchWrites[None]):
         return type(self)(self._transaction, self.doc, name)
 
 
+class TransactionChat(ChatWrites[None]):
+    __slots__ = ("_transaction",)
+    branch: TransactionBranch
+
+    def __init__(self, transaction: "Transaction", doc: str, branch: str) -> None:
+        self._service, self._transaction = transaction._service, transaction
+        self.branch = transaction.branch(doc, branch)
+
+    def _sibling(self, name: str) -> Self:
+        return type(self)(self._transaction, self.branch.doc, name)
+
+
 class Transaction(DocumentWrites[None, TransactionBranch]):
     """Buffers its writes and holds no lock. A file given to it is read at commit."""
 
@@ -52,6 +65,9 @@ class Transaction(DocumentWrites[None, TransactionBranch]):
 
     def branch(self, doc: str, name: str = "main") -> TransactionBranch:
         return self._branch(doc, name)
+
+    def chat(self, doc: str, branch: str = "main") -> TransactionChat:
+        return TransactionChat(self, doc, branch)
 
     def checkout(self, doc: str, at: str = "main") -> Snapshot:
         """If `at` is a branch or tag, the commit fails should it have moved."""

@@ -6,7 +6,7 @@ import pytest
 
 import hropedb
 from hropedb import aio
-from hropedb.aio.transaction import TransactionBranch
+from hropedb.aio.transaction import TransactionBranch, TransactionChat
 from hropedb.sdk import transaction
 
 PAIRS = [
@@ -16,6 +16,7 @@ PAIRS = [
     (hropedb.Chat, aio.Chat),
     (hropedb.Transaction, aio.Transaction),
     (transaction.TransactionBranch, TransactionBranch),
+    (transaction.TransactionChat, TransactionChat),
 ]
 
 
@@ -39,6 +40,19 @@ def test_every_public_attribute_is_mirrored(embedded, folder):
 
 async def listed(items):
     return [item async for item in items]
+
+
+def test_a_chat_in_a_transaction(folder):
+    async def main():
+        async with aio.connect(folder) as db:
+            await db.chat("run").append([{"n": 0}])
+            async with db.transaction() as tx:
+                tx.chat("run").append([{"n": await tx.chat("run").count()}])
+                await tx.chat("run").fork("retry", messages=1).append([{"n": 2}])
+            assert await db.chat("run").messages() == [{"n": 0}, {"n": 1}]
+            assert await db.chat("run", "retry").messages() == [{"n": 0}, {"n": 2}]
+
+    asyncio.run(main())
 
 
 def test_the_interface(location):

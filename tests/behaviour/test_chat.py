@@ -115,3 +115,8 @@ def test_real_transcripts_read_back_at_every_turn_and_share_what_brute_force_say
     for text in texts:
         probe = text[: rng.randrange(len(text))] + rng.choice(["", "?"])
         assert db.match(probe)[:3] == best_match(heads, probe)
+
+
+def test_replace_needs_both_ends(db):
+    with pytest.raises(InvalidInputError, match="stop"):
+        db.chat("run").replace(0, None, [])

@@ -27,6 +27,27 @@ def test_writes_land_together_and_in_order(db):
         tx.put("late", "")
 
 
+def test_chats_are_written_in_a_transaction(db):
+    first, second, third = ({"role": "user", "content": word} for word in "abc")
+    with db.transaction() as tx:
+        chat = tx.chat("run")
+        assert (chat.messages(), len(chat)) == ([], 0)
+        assert chat.append([first, second]) is None
+        chat.fork("retry", messages=1).append([third])
+        chat.replace(0, 1, [third])
+        assert db.docs() == []
+    assert db.chat("run").messages() == [third, second]
+    assert db.chat("run", "retry").messages() == [first, third]
+
+
+def test_a_chat_that_a_transaction_read_must_not_have_moved(db):
+    db.chat("run").append([{"n": 0}])
+    with pytest.raises(ConflictError), db.transaction() as tx:
+        tx.chat("run").append([{"n": len(tx.chat("run"))}])
+        db.chat("run").append([{"n": 1}])
+    assert len(db.chat("run")) == 2
+
+
 def test_nothing_lands_if_a_write_fails_or_the_block_raises(db):
     with pytest.raises(NotFoundError), db.transaction() as tx:
         tx.put("a", "x")

@@ -25,9 +25,7 @@ MADE_BY_USERS = {
 SHARED_INSIDE_A_PACKAGE = {
     "clears_idle_slots",
     "complete",
-    "open_transaction",
     "report_flag",
-    "write_change",
 }
 
 
@@ -54,6 +52,7 @@ def members(name, cls):
 
 
 def python_names():
+    yield from ["hropedb.__version__"] if hasattr(import_module("hropedb"), "__version__") else []
     yield from (f"write option {option}" for option in WriteOptions.__annotations__)
     for module in (import_module(f"hropedb{suffix}") for suffix in MODULES):
         for public in module.__all__:
