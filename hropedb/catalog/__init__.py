@@ -40,41 +40,41 @@ class Catalog:
         self._backend = backend
         self._database = _open(backend.catalog_location)
 
+    def _last_position(self) -> int:
+        return self._backend.read(lambda reader: reader.last_position())
+
+    def _target(self) -> int:
+        """The position of every write that returned before this call."""
+        self._backend.settle_log()
+        return self._last_position()
+
+    def _follow_to(self, target: int) -> int:
+        """Returns the target, which is lower if the log has been replaced by a shorter one."""
+
+        def step(connection: Connection) -> bool:
+            return Follower(self._backend, connection).step(target)
+
+        while not self._database.run(step, write=True):
+            target = min(target, self._last_position())
+        return target
+
     def _when_current(self, work: Callable[[Connection], T]) -> T:
-        """Runs `work` on a catalog that has every write which returned before this call."""
-        backend = self._backend
-        backend.settle_log()
-        target = backend.read(lambda reader: reader.last_position())
+        target = self._target()
 
         def attempt(connection: Connection) -> list[T]:
             progress = Progress.load(connection)
-            is_current = progress.reaches(target) and backend.read(progress.is_of)
+            is_current = progress.reaches(target) and self._backend.read(progress.is_of)
             return [work(connection)] if is_current else []
 
-        def step(connection: Connection) -> None:
-            Follower(backend, connection).step(target)
-
         while not (done := self._database.run(attempt, write=False)):
-            self._database.run(step, write=True)
-            target = min(target, backend.read(lambda reader: reader.last_position()))
+            target = self._follow_to(target)
         return done[0]
 
     def catch_up(self) -> None:
-        self._when_current(lambda _: None)
+        self._follow_to(self._target())
 
-    def search(
-        self,
-        doc: str | None,
-        prefix: str,
-        author: str | None,
-        since_us: int | None,
-        until_us: int | None,
-        meta: str | None,
-        cursor: str | None,
-        limit: int,
-    ) -> Found:
+    def search(self, search: Search) -> Found:
         """Pairs of a document and the first 32 digits of an id, and the next page's cursor."""
-        search = Search(doc, prefix, author, since_us, until_us, meta, cursor, limit)
         while True:
             try:
                 return self._when_current(search.run)

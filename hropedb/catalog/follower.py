@@ -23,6 +23,7 @@ from hropedb.storage.records import Document, Move, Ref, pack
 from hropedb.storage.scratch import Scratch
 
 _PAGES_PER_STEP = 20
+_SAVE_PROGRESS = tables.progress.update()
 
 
 class Progress(NamedTuple):
@@ -87,20 +88,24 @@ class Follower:
         self._backend, self._read, self._connection = backend, backend.read, connection
         self._rows = Rows(connection)
 
-    def step(self, target: int) -> None:
-        progress = Progress.load(self._connection, lock=True)
+    def step(self, target: int) -> bool:
+        """Returns whether the catalog has reached that position of the log."""
+        progress = before = Progress.load(self._connection, lock=True)
+        is_there = False
         for _ in range(_PAGES_PER_STEP):
             if not self._read(progress.is_of):
                 self._rows.clear()
                 self._rows = Rows(self._connection)
                 self._backend.settle_log()
                 progress = self._read(_start)
-            if progress.reaches(target):
+            if is_there := progress.reaches(target):
                 break
             progress = (
                 self._follow(progress) if progress.scanned_to is None else self._scan(progress)
             )
-        self._connection.execute(tables.progress.update().values(progress._asdict()))
+        if progress != before:
+            self._connection.execute(_SAVE_PROGRESS, progress._asdict())
+        return is_there
 
     def _follow(self, progress: Progress) -> Progress:
         def look(reader: Reader) -> tuple[list[Move], int] | None:
@@ -114,9 +119,10 @@ class Follower:
         entries, last = seen
         if not entries:
             return progress._replace(position=last, mark=None)
-        docs = {m.doc_number: Document(m.doc_number, m.doc, None) for m in entries if m.doc}
+        names = {move.doc_number: move.doc for move in entries if move.doc}
+        docs = {number: Document(number, name, None) for number, name in names.items()}
         moves = [move for move in entries if move.action != "prune" and move.doc]
-        self._rows.add_documents({doc.number: doc.name for doc in docs.values()})
+        self._rows.add_documents(names)
         self._rows.move_refs(moves)
         self._add([(docs[m.doc_number], m.snapshot) for m in reversed(moves) if m.snapshot])
         for number in {move.doc_number for move in entries if move.action == "prune"}:

@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 from sqlalchemy import (
-    ClauseElement,
     Connection,
+    Dialect,
     TableClause,
     bindparam,
     exists,
@@ -25,6 +25,7 @@ from hropedb.storage.records import Move, Record, Ref
 
 _LATEST_US = 2**62
 _MAX_WAITING_POSTINGS = 20_000
+_NEWEST_US = select(func.max(snapshots.c.time_us))
 
 
 class Entry(NamedTuple):
@@ -46,22 +47,31 @@ def _pages(items: Iterable[Any]) -> Iterator[list[Any]]:
     return (listed[start : start + PAGE_SIZE] for start in range(0, len(listed), PAGE_SIZE))
 
 
+@lru_cache
+def _insertion(table: TableClause, dialect: Dialect) -> str:
+    return str(table.insert().compile(dialect=dialect))
+
+
+@lru_cache
+def _deletion(table: TableClause, key_columns: int, dialect: Dialect) -> str:
+    conditions = (c == bindparam(c.name) for c in list(table.c)[:key_columns])
+    return str(table.delete().where(*conditions).compile(dialect=dialect))
+
+
 class Rows:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
-    def _for_each(self, statement: ClauseElement, rows: list[tuple[Any, ...]]) -> None:
+    def _insert(self, table: TableClause, rows: list[tuple[Any, ...]]) -> None:
         """Hands the rows straight to the driver, which is three times as fast."""
         if rows:
-            self._connection.exec_driver_sql(str(statement.compile(self._connection)), rows)
-
-    def _insert(self, table: TableClause, rows: list[tuple[Any, ...]]) -> None:
-        self._for_each(table.insert(), rows)
+            self._connection.exec_driver_sql(_insertion(table, self._connection.dialect), rows)
 
     def _delete(self, table: TableClause, keys: list[tuple[Any, ...]]) -> None:
         """Each key gives the table's first columns."""
-        columns = list(table.c)[: len(keys[0]) if keys else 0]
-        self._for_each(table.delete().where(*(c == bindparam(c.name) for c in columns)), keys)
+        if keys:
+            statement = _deletion(table, len(keys[0]), self._connection.dialect)
+            self._connection.exec_driver_sql(statement, keys)
 
     def _having(self, table: TableClause, key: str, values: Iterable[Any], *wanted: str) -> Any:
         for page in _pages(values):
@@ -77,7 +87,8 @@ class Rows:
         self._insert(documents, [item for item in names.items() if item[0] not in known])
 
     def move_refs(self, moves: Iterable[Move]) -> None:
-        self.set_refs((m.doc_number, Ref(m.ref, m.snapshot, m.is_tag, m.time_us)) for m in moves)
+        last = {(move.doc_number, move.ref): move for move in moves}.values()
+        self.set_refs((m.doc_number, Ref(m.ref, m.snapshot, m.is_tag, m.time_us)) for m in last)
 
     def set_refs(self, changes: Iterable[tuple[int, Ref]]) -> None:
         last = {(doc, ref.name): ref for doc, ref in changes}
@@ -109,7 +120,8 @@ class Rows:
 
     def lacking(self, entries: Collection[Entry]) -> list[tuple[Entry, int]]:
         """Those that are not here, oldest first, each with a tie that is free."""
-        times = {entry.time_us for entry in entries}
+        newest_us = self._connection.scalar(_NEWEST_US) if entries else None
+        times = {e.time_us for e in entries if newest_us is not None and e.time_us <= newest_us}
         known, free = set(), defaultdict[int, int](int)
         for time_us, tie, *identity in self._having(
             snapshots, "time_us", times, "time_us", "tie", "doc", "digest"
@@ -130,6 +142,11 @@ class Rows:
         names = {entry.record.note.author for entry, _ in placed}
         author_numbers = self._author_numbers({name for name in names if name is not None})
         hash_meta = cache(tables.hash_meta)
+
+        @cache
+        def terms_of(meta: bytes, doc: str) -> set[int]:
+            return {*tables.split_terms(meta), *self._prefix_terms(doc)}
+
         rows, terms = [], list[tuple[int, int, int]]()
         for entry, tie in placed:
             record, time_us = entry.record, entry.time_us
@@ -138,12 +155,9 @@ class Rows:
                 if parent := parents.get((entry.doc, parent_id)):
                     links[2 * i] = time_us - parent.time_us
                     links[2 * i + 1] = parent.digest[: tables.MARK_BYTES]
-            meta, author = (
-                hash_meta(record.note.meta),
-                author_numbers.get(record.note.author),
-            )
+            meta, author = hash_meta(record.note.meta), author_numbers.get(record.note.author)
             rows.append((time_us, tie, entry.doc, entry.digest, author, meta or None, *links))
-            for term in {*tables.split_terms(meta), *self._prefix_terms(record.doc)}:
+            for term in terms_of(meta, record.doc):
                 terms.append((term, time_us, tie))
             if len(terms) > _MAX_WAITING_POSTINGS:
                 self._insert(postings, sorted(terms))

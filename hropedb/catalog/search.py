@@ -112,9 +112,8 @@ class Search:
         query = select(documents.c.name, s.digest, s.time_us, s.tie, s.terms).select_from(table)
         if table is postings:
             query = query.join(snapshots, (s.time_us == table.c.time_us) & (s.tie == table.c.tie))
-        query = query.join(
-            documents, documents.c.number == s.doc + 0
-        ).where(
+        query = query.join(documents, documents.c.number == s.doc + 0)
+        query = query.where(
             exists().where(refs.c.doc == documents.c.number),  # a deleted document has none
             *(index.walk for index in indexes[:1]),
             *(index.check for index in indexes[1:] if index.check is not None),

@@ -195,13 +195,14 @@ class Store:
         return wanted, found[-1].position if found else position
 
     def search(self, query: Query, cursor: str | None, limit: int) -> Page[Record]:
+        from hropedb.catalog.search import Search
+
         if query.doc is not None:
             check_name(query.doc)
         check_label(query.prefix, "the prefix")
         check_label(query.author or "", "the author")
-        found, following = self._catalog.search(
-            **query._asdict(), cursor=cursor, limit=_page_size(limit)
-        )
+        search = Search(**query._asdict(), cursor=cursor, limit=_page_size(limit))
+        found, following = self._catalog.search(search)
 
         def load(view: View) -> list[Record]:
             docs = {name: view.reader.document(name) for name, _ in found}

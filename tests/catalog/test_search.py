@@ -101,7 +101,7 @@ def test_pages_neither_skip_nor_repeat_among_equal_times(local, monkeypatch):
     written = write_some(local, random.Random(2), 40)
     catalog, seen, cursor = local._service._catalog, [], None
     while cursor or not seen:
-        page, cursor = catalog.search(None, "", None, None, None, None, cursor, 3)
+        page, cursor = catalog.search(search.Search(None, "", None, None, None, None, cursor, 3))
         seen += page
         monkeypatch.undo()
         local.put(f"later/{len(seen)}", "x")
@@ -112,7 +112,9 @@ def test_pages_neither_skip_nor_repeat_among_equal_times(local, monkeypatch):
 @pytest.mark.parametrize("cursor", ["", "x", "1", "1.", "-1.0", "1.0\n", "١.٠", "9" * 30 + ".0"])
 def test_a_foreign_cursor_is_refused(embedded, cursor):
     with pytest.raises(hropedb.InvalidInputError, match="cursor"):
-        embedded._service._catalog.search(None, "", None, None, None, None, cursor, 3)
+        embedded._service._catalog.search(
+            search.Search(None, "", None, None, None, None, cursor, 3)
+        )
 
 
 def test_times_far_from_now(db):
