@@ -12,6 +12,7 @@ from hropedb.versioning.alignment import Budget, Hunk, differing_part, located
 from hropedb.versioning.regions import changed_regions, common_extent, fits_flat
 
 _CHANCE_ITEMS = 12  # a shorter match between two larger changes is taken for a coincidence
+_NEAR_BYTES = 16 << 10
 
 
 def diff(
@@ -31,10 +32,10 @@ def diff(
     return edits
 
 
-def item_hunks(a: Tree, b: Tree, near_bytes: int = 0) -> list[Hunk]:
+def item_hunks(a: Tree, b: Tree) -> list[Hunk]:
     """In bytes, each as narrow as whole characters, bytes or tokens allow."""
     budget = Budget()
-    regions = _gathered(changed_regions(a, b, budget), near_bytes)
+    regions = changed_regions(a, b, budget)
     return _joined(_refined(a, b, regions, partial(_narrow, kind=a.kind, budget=budget)))
 
 
@@ -43,6 +44,16 @@ def line_hunks(a: Tree, b: Tree, near_bytes: int = 0) -> list[Hunk]:
     budget = Budget()
     regions = _whole_lines(a, b, _gathered(changed_regions(a, b, budget), near_bytes))
     return _joined(_refined(a, b, regions, partial(_by_line, budget=budget)))
+
+
+def merge_hunks(a: Tree, b: Tree) -> list[Hunk]:
+    """In bytes, by line or token: as short as can be, and placed whatever the nodes' cuts."""
+    if a.kind != "tokens":
+        return _as_late_as_possible(a, b, line_hunks(a, b, _NEAR_BYTES), "line")
+    budget = Budget()
+    regions = _gathered(changed_regions(a, b, budget), _NEAR_BYTES)
+    hunks = _joined(_refined(a, b, regions, partial(_by_token, budget=budget)))
+    return _as_late_as_possible(a, b, hunks, None)
 
 
 def _gathered(regions: list[Hunk], near_bytes: int) -> list[Hunk]:
@@ -68,7 +79,7 @@ def _refined(
             yield region
 
 
-def as_late_as_possible(a: Tree, b: Tree, hunks: list[Hunk], unit: str | None) -> list[Hunk]:
+def _as_late_as_possible(a: Tree, b: Tree, hunks: list[Hunk], unit: str | None) -> list[Hunk]:
     """Slides each insertion and deletion down, so that no cut between nodes decides its place."""
     slid: list[Hunk] = []
     a_stop, b_stop = a.size_bytes, b.size_bytes
@@ -120,6 +131,13 @@ def _by_line(a: bytes, b: bytes, budget: Budget) -> Iterable[Hunk]:
     lines = [BytesIO(side).readlines() for side in (a, b)]
     offsets = [list(accumulate(map(len, side), initial=0)) for side in lines]
     return located(budget.align(*lines), *offsets)
+
+
+def _by_token(a: bytes, b: bytes, budget: Budget) -> Iterable[Hunk]:
+    if not budget.spend((len(a) + len(b)) // 4):
+        return [differing_part(a, b, "tokens")]
+    (a_tokens, a_offsets), (b_tokens, b_offsets) = _items(a, "tokens"), _items(b, "tokens")
+    return located(budget.align(a_tokens, b_tokens), a_offsets, b_offsets)
 
 
 def _narrow(a: bytes, b: bytes, kind: Kind, budget: Budget, by_line: bool = True) -> Iterator[Hunk]:

@@ -9,7 +9,8 @@ from hropedb.errors import Conflict, MergeConflictError
 from hropedb.rope.content import decode
 from hropedb.rope.tree import Builder, Tree
 from hropedb.storage.records import Document, Record
-from hropedb.versioning.places import Part, Place, changed_places, changes, unit_of
+from hropedb.versioning.diff import merge_hunks
+from hropedb.versioning.places import Part, Place, changed_places, unit_of
 from hropedb.versioning.view import View, Walk, merge_bases
 
 _MAX_BASE_MERGES = 128
@@ -47,7 +48,7 @@ def _merge(base: Tree, ours: Tree, theirs: Tree) -> Iterator[Part | Place]:
 def _disagreements(one: Tree, other: Tree) -> Iterator[Part | Place]:
     """A merge that has no base to go by."""
     done_bytes = 0
-    for hunk in changes(one, other):
+    for hunk in merge_hunks(one, other):
         yield Part(one, done_bytes, hunk.a_start)
         yield Place(Part(one, 0, 0), Part(one, *hunk[:2]), Part(other, *hunk[2:]))
         done_bytes = hunk.a_stop

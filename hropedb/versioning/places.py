@@ -13,9 +13,7 @@ from typing import NamedTuple
 
 from hropedb.rope.tree import Builder, Tree
 from hropedb.versioning.alignment import Hunk
-from hropedb.versioning.diff import as_late_as_possible, item_hunks, line_hunks
-
-_NEAR_BYTES = 16 << 10
+from hropedb.versioning.diff import merge_hunks
 
 
 class Part(NamedTuple):
@@ -64,16 +62,12 @@ def unit_of(tree: Tree) -> str | None:
     return None if tree.kind == "tokens" else "line"
 
 
-def changes(base: Tree, side: Tree) -> list[Hunk]:
-    unit = unit_of(base)
-    hunks = (line_hunks if unit else item_hunks)(base, side, _NEAR_BYTES)
-    return as_late_as_possible(base, side, hunks, unit)
-
-
 def changed_places(base: Tree, ours: Tree, theirs: Tree) -> list[Place]:
     places = [
         Place(Part(base, *our[:2]), Part(ours, *our[2:]), Part(theirs, *their[2:]))
-        for our, their in (run.spans for run in _runs(changes(base, ours), changes(base, theirs)))
+        for our, their in (
+            run.spans for run in _runs(merge_hunks(base, ours), merge_hunks(base, theirs))
+        )
     ]
     if len(places) > 1:
         route = [Hunk(*place.ours[1:], *place.theirs[1:]) for place in places]
@@ -121,7 +115,7 @@ def _result(ours: Tree, places: list[Place]) -> tuple[Tree, list[Hunk]]:
 def _joined_at_shortcuts(places: list[Place], a: Tree, b: Tree, route: list[Hunk]) -> list[Place]:
     """`route` leads from `a` to `b`, by one hunk for each place."""
     joined, done = list[Place](), 0
-    for run in _runs(route, changes(a, b), same_target=True):
+    for run in _runs(route, merge_hunks(a, b), same_target=True):
         passed = places[done : done + len(run.hunks[0])]
         done += len(passed)
         if len(passed) > 1 and _is_shortcut(a, b, *run.hunks):

@@ -128,8 +128,16 @@ def test_a_repeat_beside_an_edit_that_both_sides_made_lands_once(embedded):
     assert merged_or_none(*diverged(embedded, base, ours, theirs)) == ours
 
 
-def test_a_token_that_both_sides_repeat_beside_an_edit_conflicts(embedded):
-    main, other = diverged(embedded, [1, 5, 5, 9], [1, 5, 5, 5, 9], [2, 5, 5, 5, 9])
+@pytest.mark.parametrize(
+    "sides",
+    [
+        (b"axxz", b"axxxz", b"Axxxz"),
+        (b"abcdabcdeeedfcdfc", b"abcdaacdeeedfcdfcdfc", b"abcdaacdeeaddfcdfc"),
+    ],
+    ids=["side by side", "among small changes"],
+)
+def test_tokens_that_both_sides_repeat_beside_an_edit_conflict(embedded, sides):
+    main, other = diverged(embedded, *map(list, sides))
     assert merged_or_none(main, other) is None
 
 
