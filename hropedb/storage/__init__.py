@@ -4,8 +4,9 @@ Hazards:
 
 - A folder store needs a local disk. LMDB's locks and memory map do not work over NFS or SMB.
 - Only this package may open a store's files in a process that uses the store. Closing any other
-  descriptor of `lock.mdb` drops the process's locks. Copy a live store with `backup`.
+  descriptor of `lock.mdb` drops locks that protect its reads. Copy a live store with `backup`.
 - `fork()` waits for the transactions in progress, and the child reopens the store on first use.
+- A commit whose process is killed inside LMDB's last write may show only after the next write.
 - Transactions are short, and never span a caller's code, since a long reader stops LMDB from
   reusing pages. Uploads and streamed reads hold a pin between their transactions instead.
 """

@@ -65,8 +65,10 @@ def check_id(text: Any, what: str) -> str:
 
 
 def check_count(value: Any, what: str, lowest: int = 0) -> int:
-    if isinstance(value, bool) or not isinstance(value, int) or not lowest <= value < 2**63:
+    if isinstance(value, bool) or not isinstance(value, int) or value < lowest:
         raise InvalidInputError(f"{what} must be an integer of at least {lowest}, not {value!r}")
+    if value >= 2**63:
+        raise InvalidInputError(f"{what} must be below 2**63")
     return value
 
 

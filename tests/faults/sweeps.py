@@ -139,6 +139,8 @@ class Sweep:
             finally:
                 has_failed = fault.disarm()
             assert has_failed or not error
+            if isinstance(error, hropedb.HropeError) and "may have landed" not in str(error):
+                assert contents(db) == self.old
             self.judge(db, has_returned=not error)
         assert sound_contents(self.folder) == self.new
         return has_failed

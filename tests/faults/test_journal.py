@@ -80,10 +80,12 @@ def filled(folder):
     return folder / "data.journal"
 
 
-def test_a_flipped_byte_never_drops_a_commit_in_silence(folder, filled):
+@pytest.mark.parametrize("zeros", [0, 4, 8], ids=["a bit", "4 zeros", "8 zeros"])
+def test_damage_never_drops_a_commit_in_silence(folder, filled, zeros):
     sound, refused = filled.read_bytes(), 0
-    for at in range(len(sound.rstrip(b"\0")) + 8):
-        filled.write_bytes(sound[:at] + bytes([sound[at] ^ 0x20]) + sound[at + 1 :])
+    for at in range(0, len(sound.rstrip(b"\0")), 4 if zeros else 1):
+        damage = bytes(zeros) or bytes([sound[at] ^ 0x20])
+        filled.write_bytes(sound[:at] + damage + sound[at + len(damage) :])
         refused += 1
         with suppress(CorruptionError), hropedb.connect(folder) as db:
             assert [old.read() for old in db.branch("doc").log()] == ["abc", "ab", "a"], at
@@ -100,6 +102,14 @@ def test_a_lost_journal_is_refused_and_a_new_one_gives_the_older_state(folder, f
         hropedb.connect(folder)
     hropedb.connect(tmp_path / "new").close()
     shutil.copy(tmp_path / "new" / "data.journal", filled)
+    assert sound_contents(folder)["doc", "main"][0][1] == "abc"
+
+
+def test_a_lost_data_file_is_refused_and_its_journal_is_kept(folder, filled, tmp_path):
+    (folder / "data.mdb").rename(tmp_path / "moved")
+    with pytest.raises(CorruptionError, match=r"data\.mdb is missing"):
+        hropedb.connect(folder)
+    (tmp_path / "moved").rename(folder / "data.mdb")
     assert sound_contents(folder)["doc", "main"][0][1] == "abc"
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -51,7 +52,7 @@ def test_a_large_file_goes_in_and_out_and_is_collected_in_200_mb_of_heap(folder)
     try:
         output = subprocess.check_output([sys.executable, "-c", PROGRAM, folder, str(MEGABYTES)])
     finally:
-        (folder / "data.mdb").unlink(missing_ok=True)
+        shutil.rmtree(folder, ignore_errors=True)
     print(peaks := json.loads(output))
     assert peaks.keys() == {"in", "out", "gc"}
     assert max(peaks.values()) < 200

@@ -1,6 +1,7 @@
 """Many processes and threads on one folder, and folders that hold something else."""
 
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -109,6 +110,45 @@ def test_a_killed_writer_holds_no_lock(embedded):
     assert embedded.docs() == ["a"]
 
 
+@contextmanager
+def holding_the_write_lock(db):
+    def write(pipe):
+        db._service.backend.write(lambda _: (pipe.send("writing"), pipe.recv()))
+
+    with child(write) as writer:
+        writer.receive()
+        yield writer
+
+
+def test_other_threads_run_while_connect_waits_for_a_writer(folder):
+    def connect_beside(writer):
+        (thread := threading.Thread(target=lambda: hropedb.connect(folder).close())).start()
+        thread.join(0.3)
+        writer.pipe.send("go on")
+        thread.join()
+
+    with hropedb.connect(folder) as db, holding_the_write_lock(db) as writer:
+        db.close()
+        in_child(lambda: connect_beside(writer))
+        assert writer.end() == 0
+
+
+def test_copying_a_live_store_does_not_let_a_second_writer_in(embedded, folder, tmp_path):
+    shutil.copytree(folder, tmp_path / "copy")
+    program = "import hropedb, sys; print(flush=True); hropedb.connect(sys.argv[1]).put('b', '')"
+
+    def work(writer):
+        other = subprocess.Popen([sys.executable, "-c", program, folder], stdout=subprocess.PIPE)
+        other.stdout.readline()
+        with pytest.raises(subprocess.TimeoutExpired):
+            other.wait(1)
+        return other
+
+    with embedded._service.backend.write(work) as other:
+        assert other.wait() == 0
+    assert embedded.docs() == ["b"]
+
+
 def test_the_map_grows_under_other_threads_and_processes(folder, monkeypatch):
     monkeypatch.setattr(files, "MIN_MAP_BYTES", 128 << 10)
     with hropedb.connect(folder) as db, appending(db):
@@ -178,8 +218,8 @@ def test_compact_keeps_the_owner_and_the_mode(embedded, folder):
     os.chown(data := folder / "data.mdb", 1234, 4321)
     data.chmod(0o640)
     embedded.compact()
-    status = data.stat()
-    assert (status.st_uid, status.st_gid, status.st_mode & 0o777) == (1234, 4321, 0o640)
+    for status in (data.stat(), (folder / "lock.mdb").stat()):
+        assert (status.st_uid, status.st_gid, status.st_mode & 0o777) == (1234, 4321, 0o640)
 
 
 def test_a_backup_of_a_live_store_is_of_one_moment(embedded, tmp_path, small_steps):

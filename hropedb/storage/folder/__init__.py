@@ -12,7 +12,7 @@ from hropedb.storage.backend import Reader, Writer
 from hropedb.storage.folder.copy import copy_store
 from hropedb.storage.folder.environment import Environment, registry, translate
 from hropedb.storage.folder.files import DATA_FILE, NEW_DATA_FILE, Files, publish
-from hropedb.storage.folder.journal import JOURNAL_FILE
+from hropedb.storage.folder.journal import JOURNAL_FILE, has_entries
 from hropedb.storage.folder.tables import Tables
 from hropedb.storage.paths import user_path
 
@@ -92,7 +92,8 @@ class FolderBackend:
         _make_folder(folder)
         copy = partial(copy_store, source=self._folder, folder=folder)
         try:
-            if any(path.name not in (NEW_DATA_FILE, JOURNAL_FILE) for path in folder.iterdir()):
+            others = {path.name for path in folder.iterdir()} - {NEW_DATA_FILE, JOURNAL_FILE}
+            if others or has_entries(folder / JOURNAL_FILE):
                 raise AlreadyExistsError(f"{folder} is not empty")
             self._environment.run(copy, False)
             publish(folder.resolve())

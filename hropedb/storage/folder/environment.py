@@ -4,6 +4,7 @@ import fcntl
 import os
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from io import FileIO
 from pathlib import Path
 from typing import TypeVar
@@ -21,13 +22,18 @@ from hropedb.storage.folder.files import (
     used_bytes,
 )
 from hropedb.storage.folder.gate import Gate
-from hropedb.storage.folder.journal import JOURNAL_FILE, UnsettledError, erase
+from hropedb.storage.folder.journal import JOURNAL_FILE, UnsettledError, erase, may_have_landed
 from hropedb.storage.folder.tables import Tables
 
 T = TypeVar("T")
 
 _WRITES_PER_READER_CHECK = 64
 _DAMAGE = (lmdb.CorruptedError, lmdb.PageNotFoundError, lmdb.InvalidError, lmdb.IncompatibleError)
+
+
+def _make(path: str, flags: int) -> int:
+    """Reading is enough for a lock, and works whoever made the file."""
+    return os.open(path, flags | os.O_CREAT, 0o666)
 
 
 def translate(error: lmdb.Error | OSError, folder: Path) -> HropeError:
@@ -75,14 +81,26 @@ class Environment:
                 self.run(lambda _: None, True)
 
     def _transact(self, files: Files, work: Callable[[Tables], T], write: bool) -> T:
-        if write:
-            self._writes += 1
-            if self._writes % _WRITES_PER_READER_CHECK == 0:
-                self._free_dead_readers()
-        with files.env.begin(write=write) as txn:
-            result = work(tables := Tables(txn, files, write))
-            if write:
+        if not write:
+            with files.env.begin() as txn:
+                return work(Tables(txn, files, False))
+        if not self._writes:
+            sync_path(self.folder)  # whoever renamed the data file may have died before this
+        self._writes += 1
+        if self._writes % _WRITES_PER_READER_CHECK == 0:
+            self._free_dead_readers()
+        is_committing = False
+        try:
+            with files.env.begin(write=True) as txn:
+                result = work(tables := Tables(txn, files, True))
                 tables.table.flush()
+                is_committing = True
+        except lmdb.Error as error:
+            if not is_committing or type(error) is not lmdb.Error:
+                raise
+            with suppress(lmdb.Error):
+                files.env.sync(True)  # LMDB puts its old header back, but does not sync it
+            raise may_have_landed(self.folder, error) from None
         return result
 
     def _free_dead_readers(self) -> int:
@@ -108,7 +126,7 @@ class Environment:
         try:
             self._attachment = os.open(self.folder, os.O_RDONLY)
             fcntl.flock(self._attachment, mode)
-            self._files = open_files(self.folder)
+            self._files, self._writes = open_files(self.folder), 0
         except BaseException:
             self._shut_down()
             raise
@@ -165,7 +183,7 @@ class Environment:
         """A locked file. Leaving its `with` is one call into C, which Ctrl-C can't cut short."""
         try:
             with self.gate.door:  # no fork() may copy a descriptor that its child would not close
-                self._lock_files.add(file := FileIO(self.folder / "collector.lock", "a"))
+                self._lock_files.add(file := FileIO(self.folder / "collector.lock", opener=_make))
             try:
                 fcntl.flock(file, fcntl.LOCK_EX)
             except BaseException:

@@ -3,15 +3,22 @@
 import errno
 import fcntl
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import struct
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import lmdb
 
 from hropedb.errors import CorruptionError, InvalidInputError
-from hropedb.storage.folder.journal import JOURNAL_FILE, Journal, empty_journal, first_round
+from hropedb.storage.folder.journal import (
+    JOURNAL_FILE,
+    Journal,
+    empty_journal,
+    first_round,
+    has_entries,
+)
 from hropedb.storage.folder.overlay import Replay, set_round
 from hropedb.storage.records import FORMAT_VERSION, with_checksum
 
@@ -37,12 +44,7 @@ class Files(NamedTuple):
     env: lmdb.Environment
     dbs: Databases
     replay: Replay
-
-    def close(self) -> None:
-        try:
-            self.env.close()
-        finally:
-            self.replay.journal.close()
+    close: Callable[[], None]
 
 
 @contextmanager
@@ -73,26 +75,28 @@ def _open_lmdb(path: Path, size: int, is_shared: bool) -> lmdb.Environment:
         mode=0o777,
         readahead=False,
         max_readers=_MAX_READERS,
+        max_spare_txns=0,  # or a child of fork() would free its parent's reader slot
         max_dbs=len(Databases._fields),
         lib_version=0,
     )
 
 
-def _open_databases(env: lmdb.Environment, txn: Any) -> Databases:
-    create = txn is not None
-    return Databases(
-        env.open_db(b"table", txn, create=create),
-        env.open_db(b"packs", txn, create=create),
-        env.open_db(b"index", txn, create=create, dupsort=True, dupfixed=True),
-    )
+def _open_databases(env: lmdb.Environment, create: bool) -> Databases:
+    # Given no transaction, py-lmdb would wait for the write lock without letting go of the GIL.
+    with env.begin(write=True) as txn:
+        return Databases(
+            env.open_db(b"table", txn, create=create),
+            env.open_db(b"packs", txn, create=create),
+            env.open_db(b"index", txn, create=create, dupsort=True, dupfixed=True),
+        )
 
 
 @contextmanager
 def new_data_file(path: Path, size: int) -> Iterator[tuple[lmdb.Environment, Databases]]:
     """An empty store in a file that nobody else has open. It is on disk when the block ends."""
     with _open_lmdb(path, size, is_shared=False) as env:
+        dbs = _open_databases(env, create=True)
         with env.begin(write=True) as txn:
-            dbs = _open_databases(env, txn)
             txn.put(_FORMAT_KEY, b"%d" % FORMAT_VERSION)
             set_round(txn, first_round())
         yield env, dbs
@@ -100,8 +104,9 @@ def new_data_file(path: Path, size: int) -> Iterator[tuple[lmdb.Environment, Dat
 
 
 def share_rights(path: Path, model: os.stat_result) -> None:
-    path.chmod(model.st_mode)
-    with suppress(PermissionError):  # if root makes the file, the owner must not be locked out
+    """If root makes a file, the store's owner must not be locked out."""
+    with suppress(PermissionError):
+        path.chmod(model.st_mode)
         os.chown(path, -1, model.st_gid)
         os.chown(path, model.st_uid, -1)
 
@@ -122,21 +127,33 @@ def _create(folder: Path) -> None:
     with _descriptor(path := folder / NEW_DATA_FILE, os.O_RDWR | os.O_CREAT) as descriptor:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
         if not (folder / DATA_FILE).exists():
+            if has_entries(folder / JOURNAL_FILE):
+                raise CorruptionError(f"{folder / DATA_FILE} is missing")
             os.ftruncate(descriptor, 0)
             with new_data_file(path, 0) as (env, dbs), env.begin(dbs.table, write=True) as txn:
                 txn.put(b"v\0identity", with_checksum(os.urandom(16)))
             publish(folder)
 
 
-def _reserve_lock_file(path: Path) -> None:
+def _reserve_lock_file(descriptor: int) -> None:
     """LMDB would leave it sparse and map it, which on a full disk ends in SIGBUS."""
-    with _descriptor(path, os.O_RDWR | os.O_CREAT) as descriptor:
-        try:
-            if os.fstat(descriptor).st_size < _LOCK_FILE_BYTES and hasattr(os, "posix_fallocate"):
-                os.posix_fallocate(descriptor, 0, _LOCK_FILE_BYTES)
-        except OSError as error:
-            if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP):
-                raise
+    try:
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(descriptor, 0, _LOCK_FILE_BYTES)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP):
+            raise
+
+
+def _show_presence(lock_file: int) -> None:
+    """Doubles LMDB's lock on the first byte with one that lasts until this descriptor is closed.
+
+    LMDB's own is lost if any code in the process so much as copies the file. The next process to
+    come would then take the store for idle, and reset the write lock under its holder.
+    """
+    if hasattr(fcntl, "F_OFD_SETLK"):
+        first_byte = struct.pack("hhqqi4x", fcntl.F_RDLCK, os.SEEK_SET, 0, 1, 0)
+        fcntl.fcntl(lock_file, fcntl.F_OFD_SETLK, first_byte)
 
 
 def _check_length(env: lmdb.Environment, data: Path) -> None:
@@ -175,16 +192,19 @@ def open_files(folder: Path) -> Files:
     data = folder / DATA_FILE
     if not data.exists():
         _create(folder)
-    if not (size := data.stat().st_size):
+    if not (status := data.stat()).st_size:
         raise CorruptionError(f"{data} is cut short")
-    _reserve_lock_file(folder / LOCK_FILE)
-    env = _open_lmdb(folder, 2 * size, is_shared=True)
-    try:
+    with ExitStack() as opened:
+        lock_file = opened.enter_context(_descriptor(folder / LOCK_FILE, os.O_RDWR | os.O_CREAT))
+        if os.fstat(lock_file).st_size < _LOCK_FILE_BYTES:
+            share_rights(folder / LOCK_FILE, status)
+            _reserve_lock_file(lock_file)
+        env = opened.enter_context(_open_lmdb(folder, 2 * status.st_size, is_shared=True))
+        _show_presence(lock_file)
         _check_length(env, data)
         _check_format(env, folder)
         (folder / NEW_DATA_FILE).unlink(missing_ok=True)  # left by a compact that was killed
         env.reader_check()
-        return Files(env, _open_databases(env, None), Replay(Journal(folder / JOURNAL_FILE)))
-    except BaseException:
-        env.close()
-        raise
+        dbs = _open_databases(env, create=False)
+        opened.callback((journal := Journal(folder / JOURNAL_FILE)).close)
+        return Files(env, dbs, Replay(journal), opened.pop_all().close)

@@ -18,13 +18,14 @@ from pathlib import Path
 from struct import Struct
 from typing import NamedTuple
 
-from hropedb.errors import CorruptionError
+from hropedb.errors import CorruptionError, UnavailableError
 from hropedb.storage.records import checked, with_checksum
 
 JOURNAL_FILE = "data.journal"
 
 _HEADER_SIZE = 28  # the round, the salt, and their checksum
 _MARK = Struct(">8sIII")  # the salt, its own offset, and the next entry's size and checksum
+_NO_ENTRY = 0xFFFFFFFF  # for the checksum, so that a run of zeros is never taken for the end
 _ALIGNMENT = 32  # so that no mark lies across two sectors
 _GROWTH_BYTES = 64 << 10
 
@@ -45,6 +46,10 @@ class Place(NamedTuple):
 START = Place(b"", 0, b"")
 
 
+def may_have_landed(path: Path, cause: object) -> UnavailableError:
+    return UnavailableError(f"{path}: {cause}: the write may have landed")
+
+
 def first_round() -> bytes:
     """Of a new data file, to which no journal that exists can belong."""
     return os.urandom(8) + bytes(8)
@@ -58,8 +63,12 @@ def empty_journal() -> bytes:
     return with_checksum(bytes(_HEADER_SIZE - 4))
 
 
+def has_entries(path: Path) -> bool:
+    return path.exists() and path.stat().st_size > _HEADER_SIZE
+
+
 def _end(salt: bytes, offset: int) -> Place:
-    return Place(salt, offset, _MARK.pack(salt, offset, 0, 0))
+    return Place(salt, offset, _MARK.pack(salt, offset, 0, _NO_ENTRY))
 
 
 def _after(offset: int, entry_size: int) -> int:
@@ -68,8 +77,8 @@ def _after(offset: int, entry_size: int) -> int:
 
 def _entry_size(mark: bytes, salt: bytes, offset: int) -> int | None:
     """None if this is no mark of that round and place."""
-    is_mark = len(mark) == _MARK.size and mark.startswith(salt + offset.to_bytes(4))
-    return _MARK.unpack(mark)[2] if is_mark else None
+    fields = _MARK.unpack(mark.ljust(_MARK.size))
+    return fields[2] if fields[:2] == (salt, offset) and len(mark) == _MARK.size else None
 
 
 if sys.platform == "darwin":
@@ -114,16 +123,17 @@ class Journal:
         if not salt:
             return [], Place(b"", 0, header)
         offset, entries = place.offset or _ALIGNMENT, []
-        size = _entry_size(os.pread(self._descriptor, _MARK.size, offset), salt, offset)
-        while size and (following := _after(offset, size)) < 2**32:
-            mark = os.pread(self._descriptor, _MARK.size, following)
-            if (next_size := _entry_size(mark, salt, following)) is None:
+        mark = os.pread(self._descriptor, _MARK.size, offset)
+        while size := _entry_size(mark, salt, offset):
+            mark = os.pread(self._descriptor, _MARK.size, following := _after(offset, size))
+            if _entry_size(mark, salt, following) is None:
                 break
             entries.append(os.pread(self._descriptor, size, offset + _MARK.size))
-            offset, size = following, next_size
+            offset = following
         if self._header(name)[0] != header:
             raise UnsettledError
-        return entries, _end(salt, offset) if size == 0 else Place(salt, offset, b"")
+        end = _end(salt, offset)
+        return entries, end if mark == end.found else Place(salt, offset, b"")
 
     def _header(self, name: bytes) -> tuple[bytes, bytes]:
         """The header, and the salt if that round has begun. A later round writes this first."""
@@ -167,10 +177,10 @@ class Journal:
             self._is_appending = True
             os.lockf(self._descriptor, os.F_LOCK, 0)
             return self._add(salt, offset, entry)
-        except OSError:
-            with suppress(OSError):
-                self._withdraw(salt, offset, len(entry))
-            raise
+        except OSError as error:
+            if self._withdraw(salt, offset, len(entry)):
+                raise
+            raise may_have_landed(self._path, error.strerror) from None
         finally:
             self._is_appending = False
             os.lockf(self._descriptor, os.F_ULOCK, 0)
@@ -182,10 +192,14 @@ class Journal:
         self._write(end.found, end.offset)
         return end
 
-    def _withdraw(self, salt: bytes, offset: int, size: int) -> None:
+    def _withdraw(self, salt: bytes, offset: int, size: int) -> bool:
         """Keeps a write that failed from landing later, unless a reader may have seen it."""
-        if not self.ends_at(_end(salt, _after(offset, size))):
-            self._write(_end(salt, offset).found, offset)
+        with suppress(OSError):
+            if not self.ends_at(_end(salt, _after(offset, size))):
+                self._write(_end(salt, offset).found, offset)
+                _sync(self._descriptor)
+                return True
+        return False
 
     def _reserve(self, size_bytes: int) -> None:
         """Overwriting zeros that are on disk is the cheapest sync, and shows a file cut short."""

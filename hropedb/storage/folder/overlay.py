@@ -101,7 +101,7 @@ class Replay:
         return overlay
 
     def _catch_up(self, overlay: _Overlay) -> None:
-        """An entry whose writer has gone must land now or never, and not at some later write."""
+        """An entry whose writer has gone lands now or never, and not at some later write."""
         if not (place := self._read(overlay)).found:
             has_writer = self.journal.is_being_written()
             if self._read(overlay) == place and not has_writer:
