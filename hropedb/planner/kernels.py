@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 from hropedb.errors import InvalidInputError, LimitError
 from hropedb.limits import EXACT_REQUESTS
 from hropedb.planner._native import ffi, lib
-from hropedb.planner.problem import Problem, one_of, whole_number
+from hropedb.planner.problem import Problem, one_of, view, whole_number
 
 # In the order of hplan_method.
 METHODS = ("input", "frequency", "hitting-set", "greedy", "interval", "anneal", "exact", "auto")
 UNLIMITED = 2**64 - 1
 
-_FEW, _FEW_TO_SORT = 12, 10_000  # requests: too few for a call to need interrupting
-_C_TYPES = {"I": "uint32_t[]", "Q": "uint64_t[]"}
+# A call on so little is over before it needs interrupting, and is spared the cost of a thread.
+_FEW_REQUESTS = 12
+_FEW_CHUNKS = 30_000  # in all, where the work is a sort, or a method up to greedy
 
 
 class Served(NamedTuple):
@@ -48,13 +49,13 @@ def options(method: str, seed: int) -> Any:
 
 def layout(problem: Problem, settings: Any) -> Problem:
     orders = zeros("I", len(problem.chunks))
-    call(lib.hplan_layout, problem, settings, orders)
+    call(lib.hplan_layout, problem, settings, orders, is_light=settings.method <= lib.HPLAN_GREEDY)
     return problem.laid_out(orders)
 
 
 def depth_first(layout: Problem) -> Served:
     served = Served.blank(layout)
-    call(lib.hplan_schedule, layout, *served)
+    call(lib.hplan_schedule, layout, *served, is_light=True)
     return served
 
 
@@ -64,15 +65,16 @@ def bounds(problem: Problem) -> Bounds:
     return Bounds(found.tree, found.dual, found.best)
 
 
-def call(kernel: Callable[..., int], problem: Problem, *rest: Any) -> None:
+def call(kernel: Callable[..., int], problem: Problem, *rest: Any, is_light: bool = False) -> None:
     """Calls `kernel(problem, *rest, stop)`, and turns its status into an error."""
 
     def run(stop: Any) -> int:
-        views = _view(problem.starts), _view(problem.chunks), _view(problem.weights)
-        view = ffi.new("hplan_problem *", (problem.request_count, len(problem.weights), *views))
-        return kernel(view, *[_view(item) if type(item) is array else item for item in rest], stop)
+        views = [view(item) if type(item) is array else item for item in rest]
+        return kernel(problem.struct(), *views, stop)
 
-    quick = problem.request_count <= (_FEW_TO_SORT if kernel is lib.hplan_schedule else _FEW)
+    quick = problem.request_count <= _FEW_REQUESTS or (
+        is_light and len(problem.chunks) <= _FEW_CHUNKS
+    )
     if quick or threading.current_thread() is not threading.main_thread():
         status = run(ffi.NULL)
     else:
@@ -95,10 +97,6 @@ def owned(handle: Any, free: Callable[[Any], None]) -> Any:
     if handle == ffi.NULL:
         raise MemoryError("the planner ran out of memory")
     return ffi.gc(handle, free)
-
-
-def _view(items: "array[int]") -> Any:
-    return ffi.from_buffer(_C_TYPES[items.typecode], items)
 
 
 def _interruptibly(run: Callable[[Any], int]) -> int:

@@ -1,18 +1,22 @@
 """Users' requests and weights, checked and numbered for the kernels."""
 
 from array import array
-from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from itertools import accumulate, chain, count, islice, pairwise
+from contextlib import suppress
+from functools import reduce
+from itertools import count, islice, pairwise
+from operator import countOf, iadd, itemgetter
 from typing import Any, NamedTuple, Self, SupportsIndex
 
 from hropedb.errors import InvalidInputError
 from hropedb.limits import CHUNK_TOKENS, CHUNKS_PER_REQUEST, REQUESTS_PER_PLAN
+from hropedb.planner._native import ffi, lib
 
 Requests = Iterable[Iterable[Hashable]]
 Weights = Mapping[Any, int] | None
 
 _ROWS_A_BATCH = 10_000  # Ctrl-C is noticed between batches
+_C_TYPES = {"I": "uint32_t[]", "Q": "uint64_t[]"}
 
 
 class Problem(NamedTuple):
@@ -27,16 +31,19 @@ class Problem(NamedTuple):
     def of(cls, requests: Requests, weights: Weights) -> Self:
         if isinstance(requests, str | bytes | Mapping) or not isinstance(requests, Iterable):
             raise InvalidInputError(f"requests must be a sequence, not {type(requests).__name__}")
-        numbers: defaultdict[Hashable, int] = defaultdict(count().__next__)
-        sizes, chunks = array("I"), array("I")
-        unread = enumerate(requests)
-        while rows := [_distinct(*request) for request in islice(unread, _ROWS_A_BATCH)]:
-            sizes.extend(map(len, rows))
-            REQUESTS_PER_PLAN.check(len(sizes))
-            chunks.extend(map(numbers.__getitem__, chain.from_iterable(rows)))
-        CHUNKS_PER_REQUEST.check(max(sizes, default=0))
-        ids = list(numbers)
-        return cls(ids, _weigh(ids, weights), array("I", accumulate(sizes, initial=0)), chunks)
+        firsts: dict[Hashable, int] = {}
+        starts, chunks = array("I", [0]), array("I")
+        unread = iter(requests)
+        while rows := list(islice(unread, _ROWS_A_BATCH)):
+            _add_rows(rows, firsts, starts, chunks)
+        if lib.hplan_number(len(starts) - 1, view(starts), view(chunks)) != lib.HPLAN_OK:
+            raise MemoryError("the planner ran out of memory")
+        ids = list(firsts)
+        problem = cls(ids, _weigh(ids, weights), starts, chunks[: starts[-1]])
+        measures = problem._measures()
+        CHUNKS_PER_REQUEST.check(measures.most_chunks)
+        CHUNK_TOKENS.check(measures.heaviest)
+        return problem
 
     @property
     def request_count(self) -> int:
@@ -49,14 +56,27 @@ class Problem(NamedTuple):
         return (self.chunks[start:stop] for start, stop in pairwise(self.starts))
 
     def rows_of_ids(self) -> list[list[Any]]:
-        flat = list(map(self.ids.__getitem__, self.chunks))
+        ids = self.ids
+        flat = [ids[chunk] for chunk in self.chunks]
         return [flat[start:stop] for start, stop in pairwise(self.starts)]
 
     def row_weights(self) -> list[int]:
         return [sum(map(self.weights.__getitem__, row)) for row in self.rows()]
 
     def total(self) -> int:
-        return sum(map(self.weights.__getitem__, self.chunks))
+        return int(self._measures().total)
+
+    def struct(self) -> Any:
+        """An `hplan_problem *`, which is good while this problem lives."""
+        views = view(self.starts), view(self.chunks), view(self.weights)
+        return ffi.new("hplan_problem *", (self.request_count, len(self.weights), *views))
+
+    def _measures(self) -> Any:
+        return lib.hplan_measure(self.struct())
+
+
+def view(items: "array[int]") -> Any:
+    return ffi.from_buffer(_C_TYPES[items.typecode], items)
 
 
 def whole_number(name: str, value: object, least: int) -> int:
@@ -74,14 +94,34 @@ def one_of(name: str, value: object, choices: Sequence[str]) -> int:
     return choices.index(value)
 
 
+def _add_rows(
+    rows: list[Any], firsts: dict[Hashable, int], sizes: "array[int]", chunks: "array[int]"
+) -> None:
+    """Adds each row's length, and for each chunk where it was first seen: see `hplan_number`.
+
+    No Python code runs for a row that is a list or a tuple, or for a chunk.
+    """
+    before = len(sizes) - 1
+    REQUESTS_PER_PLAN.check(before + len(rows))
+    if not set(map(type, rows)) <= {list, tuple}:
+        rows = list(map(_distinct, count(before), rows))
+    flat: list[Hashable] = reduce(iadd, rows, [])
+    try:
+        chunks.fromlist(list(map(firsts.setdefault, flat, count(len(chunks)))))
+    except TypeError:
+        for index, row in enumerate(rows, before):
+            _distinct(index, row)  # says which
+        raise
+    sizes.fromlist(list(map(len, rows)))
+
+
 def _distinct(index: int, request: Iterable[Hashable]) -> dict[Hashable, None]:
-    if type(request) is not list:
-        if isinstance(request, str | bytes | Mapping):
-            raise InvalidInputError(
-                f"request {index} must be a sequence of chunk ids, not {type(request).__name__}"
-            )
-        if isinstance(request, set | frozenset):  # whose own order differs from run to run
-            request = sorted(request, key=repr)
+    if isinstance(request, str | bytes | Mapping):
+        raise InvalidInputError(
+            f"request {index} must be a sequence of chunk ids, not {type(request).__name__}"
+        )
+    if isinstance(request, set | frozenset):  # whose own order differs from run to run
+        request = sorted(request, key=repr)
     try:
         return dict.fromkeys(request)
     except TypeError as error:
@@ -96,10 +136,12 @@ def _weigh(ids: Sequence[Hashable], weights: Weights) -> "array[int]":
     if not isinstance(weights, Mapping):
         raise InvalidInputError(f"weights must map ids to tokens, not be {type(weights).__name__}")
     try:
-        tokens = [weights[chunk] for chunk in ids]
+        tokens = itemgetter(*ids)(weights) if len(ids) > 1 else [weights[c] for c in ids]
     except KeyError as error:
         raise InvalidInputError(f"chunk {error!s:.200} has no weight") from None
-    if set(map(type, tokens)) != {int} or min(tokens) < 0:
-        tokens = [whole_number(f"the weight of {chunk!r:.200}", weights[chunk], 0) for chunk in ids]
+    if countOf(map(type, tokens), int) == len(tokens):
+        with suppress(OverflowError):
+            return array("I", tokens)
+    tokens = [whole_number(f"the weight of {chunk!r:.200}", weights[chunk], 0) for chunk in ids]
     CHUNK_TOKENS.check(max(tokens, default=0))
     return array("I", tokens)

@@ -32,16 +32,8 @@ static void recycle(forest *f, uint32_t node) {
 
 /* Leaves the result in f->common, which `a` may be. */
 static span intersect(forest *f, span a, span b) {
-    uint32_t size = 0;
     work_step(f->w, a.size + b.size);
-    for (uint32_t i = 0, j = 0; i < a.size && j < b.size;) {
-        uint32_t x = a.at[i], y = b.at[j];
-        f->common[size] = x;
-        size += x == y;
-        i += x <= y;
-        j += y <= x;
-    }
-    return (span){f->common, size};
+    return (span){f->common, intersect_into(f->common, a, b)};
 }
 
 static void set_chunks(forest *f, uint32_t index, span chunks) {
@@ -178,11 +170,12 @@ void forest_emit(const forest *f, uint32_t *orders) {
             span own = forest_chunks(f, at), above = forest_chunks(f, f->nodes[at].parent);
             uint32_t *next = orders + f->p->starts[r] + above.size;
             work_step(f->w, own.size + 1);
-            for (uint32_t i = 0, j = 0; i < own.size; i++) {
-                if (j < above.size && above.at[j] == own.at[i])
-                    j++;
-                else
-                    *next++ = own.at[i];
+            const uint32_t *end = next + (own.size - above.size);
+            for (uint32_t i = 0, j = 0; next < end; i++) {
+                bool is_above = j < above.size && above.at[j] == own.at[i];
+                *next = own.at[i];
+                next += !is_above;
+                j += is_above;
             }
         }
     }

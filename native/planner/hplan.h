@@ -44,6 +44,20 @@ typedef struct {
     const uint32_t *weights;
 } hplan_problem;
 
+/* Makes the arrays of a problem, in place. Before, starts[0] is 0, starts[r + 1] is the length of
+ * request r, and each entry of `chunks` is the index of the first entry that names the same chunk.
+ * After, chunks are numbered in order of first use, and a repeat within a request is gone. */
+hplan_status hplan_number(uint32_t request_count, uint32_t *starts, uint32_t *chunks);
+
+typedef struct {
+    uint64_t total;       /* the weight of all requests */
+    uint32_t most_chunks; /* in one request */
+    uint32_t heaviest;    /* of the chunks */
+} hplan_measures;
+
+/* Also takes requests that are too long, and weights that are too large, for the other calls. */
+hplan_measures hplan_measure(const hplan_problem *problem);
+
 typedef struct {
     hplan_method method;
     uint32_t exact_limit; /* the most entangled requests that HPLAN_EXACT takes on: at most 30 */

@@ -161,7 +161,7 @@ static const uint32_t *find_line(work *w, const problem *p) {
         addresses[starts[at.request + 1]++] = at.family;
         addresses[starts[at.request + 1]++] = at.place;
     }
-    return sorted_rows(w, &(problem){p->request_count, 0, starts, addresses, NULL});
+    return trie_of(w, &(problem){p->request_count, 0, starts, addresses, NULL}).rows;
 }
 
 uint32_t merge_along_line(work *w, const problem *p, merge *merges) {

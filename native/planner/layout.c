@@ -71,9 +71,11 @@ static void assemble(const problem *p, const reduction *reduced, const uint32_t 
             memcpy(next, contested.at, contested.size * sizeof *orders);
             next += contested.size;
         }
-        for (uint32_t i = p->starts[r]; i < p->starts[r + 1]; i++)
-            if (reduced->wanted_by[p->chunks[i]] == 1)
-                *next++ = p->chunks[i];
+        const uint32_t *end = orders + p->starts[r + 1];
+        for (const uint32_t *chunk = row(p, r).at; next < end; chunk++) {
+            *next = *chunk;
+            next += reduced->wanted_by[*chunk] == 1;
+        }
     }
 }
 
@@ -98,12 +100,10 @@ static void lay_out_by_parts(work *w, const problem *p, const hplan_options *opt
 }
 
 static uint64_t trie_saving(work *w, const problem *layout) {
-    const uint32_t *sorted = sorted_rows(w, layout);
+    trie sorted = trie_of(w, layout);
     uint64_t saving = 0;
-    for (uint32_t i = 1; i < layout->request_count; i++) {
-        span order = row(layout, sorted[i]);
-        saving += weigh(layout, (span){order.at, common_prefix(row(layout, sorted[i - 1]), order)});
-    }
+    for (uint32_t i = 1; i < layout->request_count; i++)
+        saving += weigh(layout, (span){row(layout, sorted.rows[i]).at, sorted.shared[i]});
     return saving;
 }
 

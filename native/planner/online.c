@@ -212,7 +212,7 @@ static void place(work *w, const problem *window, const uint32_t *names, hplan_o
         arrange_runs(w, window, orders, arrange_new_part, &p);
 
     problem layout = laid_out(window, orders);
-    memcpy(schedule, sorted_rows(w, &layout), window->request_count * sizeof *schedule);
+    memcpy(schedule, trie_of(w, &layout).rows, window->request_count * sizeof *schedule);
     for (uint32_t i = 0; i < window->request_count; i++) { /* nothing fails from here on */
         reused[schedule[i]] = cache_match(live, &layout, names, schedule[i]);
         cache_serve(live, &layout, names, schedule[i]);

@@ -30,26 +30,62 @@ uint32_t common_prefix(span a, span b) {
     return length;
 }
 
-bool row_precedes(const void *layout, uint32_t first, uint32_t second) {
-    span a = row(layout, first), b = row(layout, second);
-    uint32_t common = common_prefix(a, b);
+static bool goes_first(span a, span b, uint32_t common) {
     return common < b.size && (common == a.size || a.at[common] < b.at[common]);
 }
 
-uint32_t *sorted_rows(work *w, const problem *layout) {
-    uint32_t *requests = new_range(w, layout->request_count);
-    sort_by(w, requests, layout->request_count, row_precedes, layout);
-    return requests;
+bool row_precedes(const void *layout, uint32_t first, uint32_t second) {
+    span a = row(layout, first), b = row(layout, second);
+    return goes_first(a, b, common_prefix(a, b));
+}
+
+/* Sorts rows that agree before `depth`: by the chunk there, and then each group that has it. */
+static void sort_from(work *w, const problem *layout, keyed *rows, keyed *spare, uint32_t count,
+                      uint32_t depth, uint32_t *shared) {
+    for (uint32_t i = 0; i < count; i++) {
+        span order = row(layout, rows[i].item);
+        rows[i].key = depth < order.size ? order.at[depth] + 1 : 0;
+    }
+    sort_keyed(w, rows, spare, count);
+    for (uint32_t start = 0, stop; start < count; start = stop) {
+        uint32_t key = rows[start].key;
+        for (stop = start + 1; key && stop < count && rows[stop].key == key;)
+            stop++;
+        if (stop < count)
+            shared[stop] = depth;
+        if (stop - start > 2) {
+            sort_from(w, layout, rows + start, spare, stop - start, depth + 1, shared + start);
+        } else if (stop - start == 2) {
+            keyed first = rows[start], second = rows[start + 1];
+            span a = row(layout, first.item), b = row(layout, second.item);
+            if (goes_first(b, a, shared[start + 1] = common_prefix(a, b))) {
+                rows[start] = second;
+                rows[start + 1] = first;
+            }
+        }
+    }
+}
+
+trie trie_of(work *w, const problem *layout) {
+    uint32_t count = layout->request_count;
+    trie sorted = {NEW(w, uint32_t, count), NEW(w, uint32_t, (size_t)count + 1)};
+    work_mark mark = w->top;
+    keyed *rows = NEW(w, keyed, count);
+    for (uint32_t r = 0; r < count; r++)
+        rows[r].item = r;
+    sort_from(w, layout, rows, NEW(w, keyed, count), count, 0, sorted.shared);
+    for (uint32_t i = 0; i < count; i++)
+        sorted.rows[i] = rows[i].item;
+    work_release(w, mark);
+    return sorted;
 }
 
 static void schedule_depth_first(work *w, const problem *layout, uint32_t *schedule,
                                  uint64_t *reused) {
-    const uint32_t *sorted = sorted_rows(w, layout);
-    span previous = {0};
+    trie sorted = trie_of(w, layout);
     for (uint32_t i = 0; i < layout->request_count; i++) {
-        span order = row(layout, schedule[i] = sorted[i]);
-        reused[sorted[i]] = weigh(layout, (span){order.at, common_prefix(previous, order)});
-        previous = order;
+        uint32_t r = schedule[i] = sorted.rows[i];
+        reused[r] = weigh(layout, (span){row(layout, r).at, sorted.shared[i]});
     }
 }
 
@@ -61,29 +97,25 @@ hplan_status hplan_schedule(const problem *layout, uint32_t *schedule, uint64_t 
 void arrange_runs(work *w, const problem *p, uint32_t *orders, arranger arrange, void *context) {
     problem layout = laid_out(p, orders);
     uint32_t count = p->request_count;
-    const uint32_t *sorted = sorted_rows(w, &layout);
-    uint32_t *shared = NEW(w, uint32_t, (size_t)count + 1); /* with the row before */
-    for (uint32_t i = 1; i < count; i++)
-        shared[i] = common_prefix(row(&layout, sorted[i - 1]), row(&layout, sorted[i]));
-
-    bool *branches = NEW(w, bool, (size_t)p->chunk_count + 1); /* by depth, on the current row */
+    trie paths = trie_of(w, &layout);
+    const uint32_t *sorted = paths.rows, *shared = paths.shared;
+    uint32_t *branches = NEW(w, uint32_t, (size_t)p->chunk_count + 1); /* depths, deepest first */
+    bool *marks = NEW(w, bool, p->chunk_count);
     for (uint32_t i = 0; i < count; i++) {
-        trie_run run = {sorted[i], orders + p->starts[sorted[i]], shared[i], 0};
-        uint32_t size = row(p, run.request).size, depth = size;
+        trie_run run = {sorted[i], orders + p->starts[sorted[i]], shared[i], 0, marks};
+        uint32_t depth = row(p, run.request).size, branch_count = 0;
         if (i > 0)
             memcpy(run.order, row(&layout, sorted[i - 1]).at, shared[i] * sizeof *orders);
         for (uint32_t later = i + 1; depth > shared[i]; later++) {
-            branches[depth] = true;
+            branches[branch_count] = depth;
+            branch_count += shared[later] < depth;
             depth = MIN(depth, shared[later]);
             work_step(w, 1);
         }
-        for (run.stop = run.start + 1; run.stop <= size; run.stop++) {
-            if (!branches[run.stop])
-                continue;
-            branches[run.stop] = false;
+        for (; branch_count > 0; run.start = run.stop) {
+            run.stop = branches[--branch_count];
             if (run.stop - run.start > 1)
                 arrange(w, p, run, context);
-            run.start = run.stop;
         }
     }
 }
@@ -91,14 +123,12 @@ void arrange_runs(work *w, const problem *p, uint32_t *orders, arranger arrange,
 void arrange_as_given(work *w, const problem *p, trie_run run, void *context) {
     (void)context;
     span given = row(p, run.request);
-    work_step(w, (uint64_t)given.size * (run.stop - run.start));
-    for (uint32_t i = 0; i < given.size && run.start + 1 < run.stop; i++) {
-        for (uint32_t at = run.start; at < run.stop; at++) {
-            if (run.order[at] == given.at[i]) {
-                run.order[at] = run.order[run.start];
-                run.order[run.start++] = given.at[i];
-                break;
-            }
-        }
+    work_step(w, given.size);
+    for (uint32_t at = run.start; at < run.stop; at++)
+        run.marks[run.order[at]] = true;
+    for (const uint32_t *chunk = given.at; run.start < run.stop; chunk++) {
+        run.order[run.start] = *chunk;
+        run.start += run.marks[*chunk];
+        run.marks[*chunk] = false;
     }
 }

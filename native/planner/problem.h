@@ -29,6 +29,20 @@ static inline uint64_t weigh(const problem *p, span chunks) {
     return weight;
 }
 
+/* Writes what two sorted sets have in common, and counts it. `common` may be `a`, or else needs as
+ * much room. */
+static inline uint32_t intersect_into(uint32_t *common, span a, span b) {
+    uint32_t size = 0;
+    for (uint32_t i = 0, j = 0; i < a.size && j < b.size;) {
+        uint32_t x = a.at[i], y = b.at[j];
+        common[size] = x;
+        size += x == y;
+        i += x <= y;
+        j += y <= x;
+    }
+    return size;
+}
+
 static inline problem laid_out(const problem *p, const uint32_t *orders) {
     return (problem){p->request_count, p->chunk_count, p->starts, orders, p->weights};
 }
@@ -39,16 +53,23 @@ uint32_t *count_requests(work *w, const problem *p);
 /* Row c of the result lists the requests that want chunk c, in order. It has no weights. */
 problem transpose(work *w, const problem *p);
 
-/* The trie of a layout is never built: it is its rows, sorted, and their common prefixes. */
 uint32_t common_prefix(span a, span b);
 bool row_precedes(const void *layout, uint32_t first, uint32_t second);
-uint32_t *sorted_rows(work *w, const problem *layout);
+
+/* The trie of a layout is never built: it is its rows, sorted, and their common prefixes. */
+typedef struct {
+    uint32_t *rows;
+    uint32_t *shared; /* for each of those, its chunks in common with the one before; then a 0 */
+} trie;
+
+trie trie_of(work *w, const problem *layout);
 
 /* A run is a stretch of the trie with no branch in it, so its chunks may stand in any order. */
 typedef struct {
     uint32_t request; /* the first that passes through */
     uint32_t *order;  /* that request's whole order, final before `start` */
     uint32_t start, stop;
+    bool *marks; /* scratch: one for each chunk, all false between uses */
 } trie_run;
 
 typedef void (*arranger)(work *w, const problem *p, trie_run run, void *context);
@@ -74,7 +95,7 @@ typedef struct {
 reduction reduce(work *w, const problem *p);
 
 static inline bool is_contested(const problem *p, const uint32_t *wanted_by, uint32_t chunk) {
-    return wanted_by[chunk] > 1 && wanted_by[chunk] < p->request_count;
+    return (wanted_by[chunk] > 1) & (wanted_by[chunk] < p->request_count);
 }
 
 /* A part's share of a budget that is a fixed number of steps, and some more for each request. */

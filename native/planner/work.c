@@ -3,7 +3,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-enum { POLL_STEPS = 1 << 16 };
+enum { POLL_STEPS = 1 << 16, FEW_TO_SORT = 24, DIGIT_BITS = 7, DIGITS = 1 << DIGIT_BITS };
 
 /* Tests set this to 0, so that each allocation is its own block for the sanitizers to guard. */
 #ifndef HPLAN_BLOCK_BYTES
@@ -160,6 +160,40 @@ void sort_by(work *w, uint32_t *items, uint32_t count, precedes before, const vo
 
 bool larger_key(const void *keys, uint32_t a, uint32_t b) {
     return ((const uint64_t *)keys)[a] > ((const uint64_t *)keys)[b];
+}
+
+static void sort_by_digit(const keyed *from, keyed *to, uint32_t count, int shift) {
+    uint32_t starts[DIGITS] = {0};
+    for (uint32_t i = 0; i < count; i++)
+        starts[from[i].key >> shift & (DIGITS - 1)]++;
+    for (uint32_t digit = 0, start = 0; digit < DIGITS; digit++) {
+        uint32_t size = starts[digit];
+        starts[digit] = start;
+        start += size;
+    }
+    for (uint32_t i = 0; i < count; i++)
+        to[starts[from[i].key >> shift & (DIGITS - 1)]++] = from[i];
+}
+
+void sort_keyed(work *w, keyed *items, keyed *spare, uint32_t count) {
+    work_step(w, count);
+    uint32_t differing = 0; /* the bits that not all keys agree on */
+    for (uint32_t i = 1; i < count; i++)
+        differing |= items[i].key ^ items[0].key;
+    if (differing && count <= FEW_TO_SORT) {
+        for (uint32_t i = 0; i < count; i++) {
+            uint32_t place = 0;
+            for (uint32_t j = 0; j < count; j++)
+                place += items[j].key < (uint64_t)items[i].key + (j < i);
+            spare[place] = items[i];
+        }
+        memcpy(items, spare, count * sizeof *items);
+        return;
+    }
+    for (int shift = 0; differing; shift += DIGIT_BITS, differing >>= DIGIT_BITS) {
+        sort_by_digit(items, spare, count, shift);
+        memcpy(items, spare, count * sizeof *items);
+    }
 }
 
 ranking ranking_new(work *w, uint32_t count) {

@@ -83,6 +83,14 @@ void sort_by(work *w, uint32_t *items, uint32_t count, precedes before, const vo
 /* For sort_by, where the context is an array of uint64_t keys. */
 bool larger_key(const void *keys, uint32_t a, uint32_t b);
 
+/* An item with a key, for a sort that compares nothing and is several times as fast. */
+typedef struct {
+    uint32_t key, item;
+} keyed;
+
+/* Stable, and from the smallest key. It overwrites `spare`, which is as long as `items`. */
+void sort_keyed(work *w, keyed *items, keyed *spare, uint32_t count);
+
 /* Keys that change, and the item with the largest: the lowest on a tie. Keys start at 0. */
 typedef struct {
     uint32_t leaves;

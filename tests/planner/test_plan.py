@@ -84,6 +84,18 @@ def test_any_iterables_ids_and_whole_numbers_will_do():
     assert plan(np.array([[1, 2, 3], [3, 2, 4]])).cost == 4
 
 
+def test_a_long_log_keeps_its_numbering_and_drops_repeats():
+    rng = random.Random(8)
+    requests = [rng.choices(range(n // 9 + 1), k=rng.randrange(6)) for n in range(25_000)]
+    requests[15_000] = iter(requests[15_001])
+    orders = plan(requests, method="input").orders
+    requests[15_000] = requests[15_001]
+    assert orders == [list(dict.fromkeys(request)) for request in requests]
+    assert plan([["a"] * 2000]).orders == [["a"]]
+    with pytest.raises(InvalidInputError, match="request 25000 must be a sequence of hashable"):
+        plan([*requests, [1, [2]]])
+
+
 def test_the_heaviest_chunks_overflow_nothing():
     rng = random.Random(6)
     requests = [rng.sample(range(1100), 1024) for _ in range(4)]
@@ -121,8 +133,9 @@ def test_bad_input_names_its_cause(arguments, message):
 def test_limits():
     with pytest.raises(LimitError, match="chunks_per_request is 1,024"):
         plan([range(1025)])
-    with pytest.raises(LimitError, match="chunk_tokens"):
-        plan([["a"]], {"a": 2**31})
+    for tokens in (2**31, 2**32):
+        with pytest.raises(LimitError, match="chunk_tokens"):
+            plan([["a"]], {"a": tokens})
     with pytest.raises(LimitError, match="requests_per_plan"):
         plan([[]] * 2_000_001)
 

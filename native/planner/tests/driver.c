@@ -76,7 +76,7 @@ static uint64_t recount(void) {
 }
 
 static uint64_t computed(void) {
-    uint64_t cost = weigh(&p, (span){chunks, entry_count(&p)});
+    uint64_t cost = hplan_measure(&p).total;
     for (uint32_t r = 0; r < p.request_count; r++)
         cost -= reused[r];
     return cost;
@@ -102,6 +102,31 @@ static hplan_status place(hplan_online *online, int method) {
 static bool is_refusal(int method, hplan_status status) {
     return (method == HPLAN_EXACT && status == HPLAN_TOO_LARGE) ||
            (method == HPLAN_INTERVAL && status == HPLAN_NOT_INTERVAL);
+}
+
+/* Each request is given twice over, and comes back once, with its chunks numbered afresh. */
+static hplan_status renumber(void) {
+    static uint32_t sizes[REQUESTS + 1], given[2 * ENTRIES];
+    uint32_t first[CHUNKS], number[CHUNKS], used = 0, count = 0;
+    memset(first, 0xff, sizeof first);
+    for (uint32_t r = 0; r < p.request_count; r++) {
+        span request = row(&p, r);
+        sizes[r + 1] = 2 * request.size;
+        for (uint32_t i = 0; i < 2 * request.size; i++) {
+            uint32_t c = request.at[i % request.size];
+            if (first[c] == NONE) {
+                first[c] = used;
+                number[c] = count++;
+            }
+            given[used++] = first[c];
+        }
+    }
+    hplan_status status = hplan_number(p.request_count, sizes, given);
+    for (uint32_t r = 0; r <= p.request_count && status == HPLAN_OK; r++)
+        CHECK(sizes[r] == starts[r]);
+    for (uint32_t i = 0; i < entry_count(&p) && status == HPLAN_OK; i++)
+        CHECK(given[i] == number[chunks[i]]);
+    return status;
 }
 
 static void test_methods(void) {
@@ -161,6 +186,7 @@ static void test_failed_allocations(void) {
         SWEEP(lay_out(method, NULL), true);
     }
     SWEEP(hplan_online_match(&p, names, online, reused, NULL), true);
+    SWEEP(renumber(), true);
     SWEEP(hplan_bound(&p, &bounds, NULL), true);
     SWEEP(hplan_schedule(&layout, schedule, reused, NULL), true);
     SWEEP(replay(50, 2, 4, HPLAN_LONGEST_PREFIX), true);
@@ -184,6 +210,7 @@ int main(void) {
     hplan_online *small = hplan_online_new(200, 30), *large = hplan_online_new(UINT64_MAX, 5000);
     for (seed = 0; seed < 600; seed++) {
         make_problem(seed % 10 ? 10 : REQUESTS);
+        CHECK(renumber() == HPLAN_OK);
         test_methods();
         test_online(small, 200);
         test_online(large, UINT64_MAX);
