@@ -1,4 +1,4 @@
-"""The command line. It imports only the modules that it needs, so that `cat` starts fast."""
+"""The command line. Each command imports only what it needs, so that everyday ones start fast."""
 
 import io
 import os
@@ -6,25 +6,9 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from hropedb.cli.quick import try_cat
+from hropedb.cli import app
+from hropedb.cli.output import printable
 from hropedb.errors import HropeError
-
-_COMMAND_MODULES: tuple[str, ...] = (
-    "cat",
-    "documents",
-    "history",
-    "branches",
-    "compare",
-    "merge",
-    "upkeep",
-    "sync",
-    "plan",
-    "export",
-    "run",
-    "serve",
-    "tokens",
-    "demo",
-)
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
@@ -46,19 +30,13 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
             where = f"{error.filename}: " if error.filename else ""
             cause = f"{where}{error.strerror or error}"
     if cause:
-        from hropedb.cli.output import printable
-
         print(f"hropedb: {printable(cause)}", file=sys.stderr)
     sys.exit(status)
 
 
 def _run(words: Sequence[str]) -> tuple[int, str]:
     try:
-        if try_cat(words):
-            return 0, ""
-        from hropedb.cli.app import run
-
-        return run(words)
+        return app.run(words)
     finally:
         sys.stdout.flush()
 

@@ -3,74 +3,73 @@
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-from typer.core import TyperGroup
-from typer.main import get_group
+import click
 
-from hropedb.cli import _COMMAND_MODULES
 from hropedb.cli.output import warn
-from hropedb.cli.quick import DEFAULT_STORE, STORE_VARIABLE, TOKEN_VARIABLE
+
+_COMMAND_MODULES = (
+    "documents",
+    "history",
+    "branches",
+    "compare",
+    "merge",
+    "upkeep",
+    "sync",
+    "plan",
+    "export",
+    "run",
+    "serve",
+    "tokens",
+    "demo",
+)
 
 
-class _Commands(TyperGroup):
+class _Commands(click.Group):
     """Loads one module after another, until one has the command."""
 
-    def __init__(self, **settings: Any) -> None:
-        super().__init__(**settings)
-        self._unloaded = iter(_COMMAND_MODULES)
-
     def _load(self, wanted: str | None = None) -> None:
-        while wanted not in self.commands and (name := next(self._unloaded, None)):
-            self.commands.update(get_group(import_module(f"hropedb.cli.{name}").commands).commands)
+        for name in _COMMAND_MODULES:
+            if wanted not in self.commands:
+                self.commands.update(import_module(f"hropedb.cli.{name}").commands.commands)
 
-    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         self._load(cmd_name)
         return super().get_command(ctx, cmd_name)
 
-    def list_commands(self, ctx: Any) -> list[str]:
+    def list_commands(self, ctx: click.Context) -> list[str]:
         self._load()
-        return super().list_commands(ctx)
+        return list(self.commands)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Click would cut each summary short."""
+        self._load()
+        with formatter.section("Commands"):
+            formatter.write_dl([(n, c.get_short_help_str(200)) for n, c in self.commands.items()])
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
-
-        print(f"hropedb {version('hropedb')}")
-        raise typer.Exit
-
-
-def build_app() -> typer.Typer:
-    app = typer.Typer(
-        cls=_Commands,
-        no_args_is_help=True,
-        add_completion=False,
-        pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["--help", "-h"]},
-    )
-
-    @app.callback()
-    def options(
-        context: typer.Context,
-        store: Annotated[
-            str, typer.Option(envvar=STORE_VARIABLE, help="A folder, or an http or postgresql URL.")
-        ] = DEFAULT_STORE,
-        token: Annotated[
-            str | None, typer.Option(envvar=TOKEN_VARIABLE, help="For a server that asks for one.")
-        ] = None,
-        version: Annotated[
-            bool,
-            typer.Option(
-                "--version", callback=_print_version, is_eager=True, help="Print the version."
-            ),
-        ] = False,
-    ) -> None:
-        """A versioned store for what language models read."""
-        context.obj = store
-
-    return app
+@click.group(
+    cls=_Commands,
+    context_settings={
+        "help_option_names": ["--help", "-h"],
+        "max_content_width": 100,
+        "show_default": True,
+    },
+)
+@click.option(
+    "--store",
+    default=".hropedb",
+    envvar="HROPEDB_STORE",
+    show_envvar=True,
+    help="A folder, or an http or postgresql URL.",
+)
+@click.option(
+    "--token", envvar="HROPEDB_TOKEN", show_envvar=True, help="For a server that asks for one."
+)
+@click.version_option(package_name="hropedb", message="hropedb %(version)s")
+def app(**_: Any) -> None:
+    """A versioned store for what language models read."""
 
 
 def run(words: Sequence[str]) -> tuple[int, str]:
@@ -78,8 +77,13 @@ def run(words: Sequence[str]) -> tuple[int, str]:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: warn(str(message))
-            return build_app()(words, "hropedb", standalone_mode=False) or 0, ""
-    except typer.TyperException as error:
+            with app.make_context("hropedb", list(words)) as context:
+                app.invoke(context)
+    except click.exceptions.Exit as stop:
+        return stop.exit_code, ""
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return error.exit_code, ""
+    except click.ClickException as error:
         return error.exit_code, " ".join(error.format_message().split())
-    except typer.Abort:
-        return 1, "stopped"
+    return 0, ""

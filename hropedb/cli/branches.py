@@ -1,35 +1,28 @@
 """Making, moving, listing and deleting branches and tags."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Annotated
+from collections.abc import Sequence
 
-import typer
+import click
 
-from hropedb import Database, InvalidInputError, Transaction
+from hropedb import Database, InvalidInputError
 from hropedb.cli import options
 from hropedb.cli.connection import open_store
-from hropedb.cli.output import JsonFlag, print_json, print_table, printable
-from hropedb.cli.snapshots import describe, local_time, print_head, short, subject
+from hropedb.cli.output import json_flag, print_json, print_table, say
+from hropedb.cli.parameters import flag
+from hropedb.cli.snapshots import describe, print_head, short, subject
+from hropedb.cli.times import local_time
 from hropedb.sdk.inputs import WriteOptions
 
-commands = typer.Typer()
+commands = click.Group()
 
-Names = Annotated[list[str] | None, typer.Argument(metavar="NAME...", help="Several, or none.")]
-From = Annotated[
-    str | None, typer.Option(metavar="REF", help="Where it starts, if not at the head of --branch.")
-]
-Delete = Annotated[bool, typer.Option("--delete", "-d", help="Delete those named.")]
-
-
-@contextmanager
-def _together(context: typer.Context, db: Database) -> Iterator[tuple[Transaction, WriteOptions]]:
-    write_options = options.write_options(context)
-    with db.transaction(idempotency_key=write_options.pop("idempotency_key")) as transaction:
-        yield transaction, write_options
+_names = click.argument("names", nargs=-1, metavar="[NAME]...", help="Several, or none.")
+_start = click.option(
+    "--at", metavar="REF", help="Where it starts, if not at the head of --branch."
+)
+_delete = flag("--delete", "-d", help="Delete those named.")
 
 
-def _print_refs(db: Database, doc: str, names: list[str], title: str, json: bool) -> None:
+def _print_refs(db: Database, doc: str, names: Sequence[str], title: str, json: bool) -> None:
     heads = {name: db.checkout(doc, name) for name in names}
     if json:
         print_json([{"name": name, "snapshot": describe(head)} for name, head in heads.items()])
@@ -43,125 +36,112 @@ def _print_refs(db: Database, doc: str, names: list[str], title: str, json: bool
     )
 
 
-def _print_deleted(doc: str, names: list[str], json: bool) -> None:
+def _print_deleted(doc: str, names: Sequence[str], json: bool) -> None:
     if json:
         print_json({"deleted": names})
     else:
-        print(printable(f"Deleted {', '.join(names)} of {doc}"))
+        say(f"Deleted {', '.join(names)} of {doc}")
 
 
 @commands.command()
+@options.doc
+@click.argument("names", nargs=-1, required=True, metavar="NAME...", help="All are made, or none.")
+@_start
+@options.branch
+@options.writing
+@json_flag
 def fork(
-    context: typer.Context,
-    doc: options.Doc,
-    names: Annotated[list[str], typer.Argument(metavar="NAME...", help="All are made, or none.")],
-    at: From = None,
-    branch: options.Branch = "main",
-    message: options.Message = None,
-    author: options.Author = None,
-    meta: options.Meta = None,
-    expect: options.Expect = None,
-    idempotency_key: options.Key = None,
-    json: JsonFlag = False,
+    doc: str,
+    names: Sequence[str],
+    at: str | None,
+    branch: str,
+    write_options: WriteOptions,
+    json: bool,
 ) -> None:
     """Make branches, which share all of their content with the original."""
-    with open_store(context) as db:
+    with open_store() as db:
         start = at and options.revision(db, doc, at)
-        with _together(context, db) as (transaction, write_options):
+        with options.transaction(db, write_options) as transaction:
             transaction.branch(doc, branch).fork_many(names, start, **write_options)
         _print_refs(db, doc, names, "branch", json)
 
 
 @commands.command()
+@options.doc
+@_names
+@_delete
+@options.writing
+@json_flag
 def branch(
-    context: typer.Context,
-    doc: options.Doc,
-    names: Names = None,
-    delete: Delete = False,
-    message: options.Message = None,
-    author: options.Author = None,
-    meta: options.Meta = None,
-    expect: options.Expect = None,
-    idempotency_key: options.Key = None,
-    json: JsonFlag = False,
+    doc: str, names: Sequence[str], delete: bool, write_options: WriteOptions, json: bool
 ) -> None:
     """List a document's branches, or delete some."""
     if delete != bool(names):
         raise InvalidInputError("NAME and --delete go together. To make a branch, use fork")
-    with open_store(context) as db:
+    with open_store() as db:
         if not names:
             _print_refs(db, doc, db.branches(doc), "branch", json)
             return
-        with _together(context, db) as (transaction, write_options):
+        with options.transaction(db, write_options) as transaction:
             for name in names:
                 transaction.branch(doc, name).delete(**write_options)
     _print_deleted(doc, names, json)
 
 
 @commands.command()
+@options.doc
+@_names
+@_start
+@_delete
+@options.branch
+@options.writing
+@json_flag
 def tag(
-    context: typer.Context,
-    doc: options.Doc,
-    names: Names = None,
-    at: From = None,
-    delete: Delete = False,
-    branch: options.Branch = "main",
-    message: options.Message = None,
-    author: options.Author = None,
-    meta: options.Meta = None,
-    expect: options.Expect = None,
-    idempotency_key: options.Key = None,
-    json: JsonFlag = False,
+    doc: str,
+    names: Sequence[str],
+    at: str | None,
+    delete: bool,
+    branch: str,
+    write_options: WriteOptions,
+    json: bool,
 ) -> None:
     """Name a snapshot for good, delete such names, or list them."""
     if (delete or at) and not names:
         raise InvalidInputError("give the NAME of a tag")
-    with open_store(context) as db:
+    with open_store() as db:
         start = at and options.revision(db, doc, at)
-        with _together(context, db) as (transaction, write_options):
-            for name in names or ():
+        with options.transaction(db, write_options) as transaction:
+            for name in names:
                 if delete:
                     transaction.delete_tag(doc, name, **write_options)
                 else:
                     transaction.branch(doc, branch).tag(name, at=start, **write_options)
-        if delete and names:
+        if delete:
             _print_deleted(doc, names, json)
         else:
             _print_refs(db, doc, names or db.tags(doc), "tag", json)
 
 
 @commands.command()
-def reset(
-    context: typer.Context,
-    doc: options.Doc,
-    ref: Annotated[str, typer.Argument(metavar="REF", help="A branch, tag, id or REF~N.")],
-    branch: options.Branch = "main",
-    message: options.Message = None,
-    author: options.Author = None,
-    meta: options.Meta = None,
-    expect: options.Expect = None,
-    idempotency_key: options.Key = None,
-    json: JsonFlag = False,
-) -> None:
+@options.doc
+@click.argument("ref", help="A branch, tag, id or REF~N.")
+@options.branch
+@options.writing
+@json_flag
+def reset(doc: str, ref: str, branch: str, write_options: WriteOptions, json: bool) -> None:
     """Move a branch to another snapshot. reflog says where it was."""
-    with open_store(context) as db:
+    with open_store() as db:
         to = options.revision(db, doc, ref)
-        head = db.branch(doc, branch).reset(to, **options.write_options(context))
+        head = db.branch(doc, branch).reset(to, **write_options)
     print_head(head, branch, json)
 
 
 @commands.command()
-def restore(
-    context: typer.Context,
-    doc: options.Doc,
-    name: Annotated[str, typer.Argument(metavar="NAME", help="The branch or tag.")] = "main",
-    message: options.Message = None,
-    author: options.Author = None,
-    meta: options.Meta = None,
-    expect: options.Expect = None,
-    idempotency_key: options.Key = None,
-    json: JsonFlag = False,
-) -> None:
+@options.doc
+@options.ref_name
+@options.writing
+@json_flag
+def restore(doc: str, name: str, write_options: WriteOptions, json: bool) -> None:
     """Bring back a deleted branch or tag, and with it a deleted document."""
-    with open_store(context) as db:
-        print_head(db.restore(doc, name, **options.write_options(context)), name, json)
+    with open_store() as db:
+        print_head(db.restore(doc, name, **write_options), name, json)

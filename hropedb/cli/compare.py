@@ -2,31 +2,33 @@
 
 import os
 import sys
-from typing import Annotated
+from collections.abc import Sequence
 
-import typer
+import click
 
-from hropedb import Database, InvalidInputError, NotFoundError, PrefixTree, Snapshot
+from hropedb import Database, InvalidInputError, NotFoundError, PrefixTree, Rope, Snapshot
 from hropedb.cli import options
 from hropedb.cli.connection import open_store
-from hropedb.cli.output import JsonFlag, print_json, print_table
+from hropedb.cli.output import json_flag, print_json, print_table
+from hropedb.cli.parameters import WholeNumber, flag
 from hropedb.cli.snapshots import as_json, short
+from hropedb.rope.content import Kind, Unit
 
-commands = typer.Typer()
+commands = click.Group()
 
-Versions = Annotated[
-    list[str],
-    typer.Argument(
-        metavar="DOC [REF [REF]]",
-        help="With no REF, main's parent and main. With one, it and main. "
-        "For two documents: DOC DOC, or DOC REF DOC REF.",
-    ),
-]
+_versions = click.argument(
+    "versions",
+    nargs=-1,
+    required=True,
+    metavar="DOC [REF [REF]]",
+    help="With no REF, main's parent and main. With one, it and main. "
+    "For two documents: DOC DOC, or DOC REF DOC REF.",
+)
 
 _BINARY_PROBE_BYTES = 8000
 
 
-def _pair(db: Database, words: list[str]) -> tuple[Snapshot, Snapshot]:
+def _pair(db: Database, words: Sequence[str]) -> tuple[Snapshot, Snapshot]:
     match words:
         case [doc]:
             return options.checkout(db, doc, "main~1"), db.checkout(doc)
@@ -50,17 +52,13 @@ def _is_binary(snapshot: Snapshot) -> bool:
 
 
 @commands.command()
+@_versions
+@click.option("--unified", "-U", type=WholeNumber(0), default=3, help="Lines of context.")
+@click.option("--color/--no-color", default=None, help="By default, on a terminal.")
+@options.unit
+@flag("--json", help="Print edits, which edit can apply.")
 def diff(
-    context: typer.Context,
-    versions: Versions,
-    unified: Annotated[int, typer.Option("--unified", "-U", min=0, help="Lines of context.")] = 3,
-    color: Annotated[
-        bool | None, typer.Option("--color/--no-color", help="By default, on a terminal.")
-    ] = None,
-    unit: options.UnitOption = None,
-    json: Annotated[
-        bool, typer.Option("--json", help="Print edits, which edit can apply.")
-    ] = False,
+    versions: Sequence[str], unified: int, color: bool | None, unit: Unit | None, json: bool
 ) -> None:
     """Show what changed between two versions, as a unified diff."""
     from hropedb.cli.unified import coloured, for_terminal, unified_diff
@@ -69,7 +67,7 @@ def diff(
         raise InvalidInputError("--unit is for --json: a unified diff goes by line")
     on_terminal = sys.stdout.isatty()
     color = on_terminal and not os.environ.get("NO_COLOR") if color is None else color
-    with open_store(context) as db:
+    with open_store() as db:
         old, new = _pair(db, versions)
         if json:
             edits = [e._replace(insert=as_json(e.insert)) for e in db.diff(old, new, unit=unit)]
@@ -84,33 +82,28 @@ def diff(
 
 
 @commands.command()
-def lcp(
-    context: typer.Context,
-    versions: Versions,
-    unit: options.UnitOption = None,
-    block_size: options.BlockSize = 1,
-    json: JsonFlag = False,
-) -> None:
+@_versions
+@options.unit
+@options.block_size
+@json_flag
+def lcp(versions: Sequence[str], unit: Unit | None, block_size: int, json: bool) -> None:
     """Print the length of the longest common prefix of two versions."""
-    with open_store(context) as db:
+    with open_store() as db:
         length = db.lcp(*_pair(db, versions), unit=unit, block_size=block_size)
     print_json({"length": length} if json else length)
 
 
 @commands.command()
-def match(
-    context: typer.Context,
-    file: Annotated[str, typer.Argument(metavar="FILE", help="Content, or - for standard input.")],
-    prefix: options.PrefixOption = "",
-    kind: options.KindOption = None,
-    block_size: options.BlockSize = 1,
-    json: JsonFlag = False,
-) -> None:
+@click.argument("file", help="Content, or - for standard input.")
+@options.prefix_option
+@options.kind
+@options.block_size
+@json_flag
+def match(file: str, prefix: str, kind: Kind | None, block_size: int, json: bool) -> None:
     """Find the branch whose head shares the longest prefix with a file."""
-    from hropedb import Rope
     from hropedb.cli.content import open_content
 
-    with open_store(context) as db, open_content(file, kind) as (content, kind):
+    with open_store() as db, open_content(file, kind) as (content, kind):
         wanted = Rope(content if kind == "tokens" else content.read(), kind=kind)
         found = db.match(wanted, prefix=prefix, block_size=block_size)
     if found is None:
@@ -123,15 +116,13 @@ def match(
 
 
 @commands.command()
-def prefixes(
-    context: typer.Context,
-    prefix: options.Prefix = "",
-    kind: options.KindOption = None,
-    block_size: options.BlockSize = 1,
-    json: JsonFlag = False,
-) -> None:
+@options.prefix
+@options.kind
+@options.block_size
+@json_flag
+def prefixes(prefix: str, kind: Kind | None, block_size: int, json: bool) -> None:
     """List branches in the order that computes each shared prefix once."""
-    with open_store(context) as db:
+    with open_store() as db:
         every = (
             (db.checkout(doc, name), name) for doc in db.docs(prefix) for name in db.branches(doc)
         )

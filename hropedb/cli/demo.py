@@ -1,10 +1,10 @@
 """`hropedb demo`."""
 
-import typer
+import click
 
 import hropedb
 
-commands = typer.Typer()
+commands = click.Group()
 
 
 @commands.command()

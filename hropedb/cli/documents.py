@@ -1,108 +1,105 @@
-"""Writing and removing documents."""
+"""Reading, writing and removing documents."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 from hropedb import Database, InvalidInputError, NotFoundError, Snapshot
 from hropedb.cli import options
 from hropedb.cli.connection import open_store
-from hropedb.cli.output import JsonFlag, print_json, printable
-from hropedb.cli.snapshots import print_head
+from hropedb.cli.output import json_flag, print_json, printable
+from hropedb.cli.parameters import WholeNumber, flag
+from hropedb.cli.snapshots import print_content, print_head
+from hropedb.rope.content import Kind, Unit
+from hropedb.sdk.inputs import WriteOptions
 
-if TYPE_CHECKING:
-    from hropedb.rope.content import Kind
+commands = click.Group()
 
-commands = typer.Typer()
-
-File = Annotated[str, typer.Argument(metavar="FILE", help="The content, or - for standard input.")]
-Raw = Annotated[bool, typer.Option("--raw", help="Tokens are little-endian uint32, not decimal.")]
+_raw = flag("--raw", help="Tokens are little-endian uint32, not decimal.")
 
 
 @commands.command()
-def put(
-    context: typer.Context,
-    doc: options.Doc,
-    file: File,
-    kind: options.KindOption = None,
-    raw: Raw = False,
-    branch: options.Branch = "main",
-    message: options.Message = None,
-    author: options.Author = None,
-    meta: options.Meta = None,
-    expect: options.Expect = None,
-    idempotency_key: options.Key = None,
-    json: JsonFlag = False,
+@options.doc
+@options.at
+@options.as_of
+@click.option("--start", type=WholeNumber(0), default=0, help="Where to start, counting from 0.")
+@click.option("--stop", type=WholeNumber(0), help="Stop before this offset.")
+@options.unit
+@_raw
+def cat(
+    doc: str, at: str, as_of: str | None, start: int, stop: int | None, unit: Unit | None, raw: bool
 ) -> None:
-    """Make a document, or replace its content. UTF-8 becomes text, and anything else bytes."""
-    print_head(_write(context, Database.put, doc, file, kind, raw, branch), branch, json)
+    """Print a document, byte for byte. Tokens are printed one a line."""
+    with open_store() as db:
+        print_content(options.checkout(db, doc, at, as_of), start, stop, unit, raw)
+
+
+def _add_writer(name: str, write: Callable[..., Snapshot], help: str) -> None:
+    @commands.command(name, help=help)
+    @options.doc
+    @click.argument("file", help="The content, or - for standard input.")
+    @options.kind
+    @_raw
+    @options.branch
+    @options.writing
+    @json_flag
+    def writer(
+        doc: str,
+        file: str,
+        kind: Kind | None,
+        raw: bool,
+        branch: str,
+        write_options: WriteOptions,
+        json: bool,
+    ) -> None:
+        from hropedb.cli.content import open_content
+
+        with ExitStack() as stack:
+            db = None
+            with suppress(NotFoundError):
+                db = stack.enter_context(open_store())
+                kind = kind or db.checkout(doc, branch).kind
+            # The file is opened first, so that a mistake in it makes no store.
+            content, kind = stack.enter_context(open_content(file, kind, raw))
+            db = db or stack.enter_context(open_store(create=True))
+            snapshot = write(db, doc, content, kind=kind, branch=branch, **write_options)
+        print_head(snapshot, branch, json)
+
+
+_add_writer(
+    "put",
+    Database.put,
+    "Make a document, or replace its content. UTF-8 becomes text, and anything else bytes.",
+)
+_add_writer("append", Database.append, "Add to the end of a document, or make it.")
 
 
 @commands.command()
-def append(
-    context: typer.Context,
-    doc: options.Doc,
-    file: File,
-    kind: options.KindOption = None,
-    raw: Raw = False,
-    branch: options.Branch = "main",
-    message: options.Message = None,
-    author: options.Author = None,
-    meta: options.Meta = None,
-    expect: options.Expect = None,
-    idempotency_key: options.Key = None,
-    json: JsonFlag = False,
-) -> None:
-    """Add to the end of a document, or make it."""
-    print_head(_write(context, Database.append, doc, file, kind, raw, branch), branch, json)
-
-
-def _write(
-    context: typer.Context,
-    write: Callable[..., Snapshot],
-    doc: str,
-    path: str,
-    kind: "Kind | None",
-    raw: bool,
-    branch: str,
-) -> Snapshot:
-    """The file is opened first, so that a mistake in it makes no store."""
-    from hropedb.cli.content import open_content
-
-    write_options = options.write_options(context)
-    with ExitStack() as stack:
-        db = None
-        with suppress(NotFoundError):
-            db = stack.enter_context(open_store(context))
-            kind = kind or db.checkout(doc, branch).kind
-        content, kind = stack.enter_context(open_content(path, kind, raw))
-        db = db or stack.enter_context(open_store(context, create=True))
-        return write(db, doc, content, kind=kind, branch=branch, **write_options)
-
-
-@commands.command()
+@options.doc
+@click.argument("file", required=False, help="A JSON list of edits, or what diff --json prints.")
+@click.option("--offset", type=WholeNumber(0), help="Where to edit, from 0.")
+@click.option("--delete", type=WholeNumber(0), default=0, help="How much to remove there.")
+@click.option("--insert", default="", show_default=False, help="What to put there.")
+@options.unit
+@click.option("--old", help="Content that occurs exactly once.")
+@click.option("--new", help="What replaces it.")
+@options.branch
+@options.writing
+@json_flag
 def edit(
-    context: typer.Context,
-    doc: options.Doc,
-    file: Annotated[
-        str | None,
-        typer.Argument(metavar="FILE", help="A JSON list of edits, or what diff --json prints."),
-    ] = None,
-    offset: Annotated[int | None, typer.Option(min=0, help="Where to edit, from 0.")] = None,
-    delete: Annotated[int, typer.Option(min=0, help="How much to remove there.")] = 0,
-    insert: Annotated[str, typer.Option(help="What to put there.")] = "",
-    unit: options.UnitOption = None,
-    old: Annotated[str | None, typer.Option(help="Content that occurs exactly once.")] = None,
-    new: Annotated[str | None, typer.Option(help="What replaces it.")] = None,
-    branch: options.Branch = "main",
-    message: options.Message = None,
-    author: options.Author = None,
-    meta: options.Meta = None,
-    expect: options.Expect = None,
-    idempotency_key: options.Key = None,
-    json: JsonFlag = False,
+    doc: str,
+    file: str | None,
+    offset: int | None,
+    delete: int,
+    insert: str,
+    unit: Unit | None,
+    old: str | None,
+    new: str | None,
+    branch: str,
+    write_options: WriteOptions,
+    json: bool,
 ) -> None:
     """Change part of a document: by --offset, by --old and --new, or by a FILE of edits."""
     from hropedb.cli.content import from_argument, read_edits
@@ -115,8 +112,7 @@ def edit(
         raise InvalidInputError(
             "give one of: --offset with --delete or --insert; --old with --new; a FILE of edits"
         )
-    write_options = options.write_options(context)
-    with open_store(context) as db:
+    with open_store() as db:
         target = db.branch(doc, branch)
         kind = target.head.kind
         if old is not None:
@@ -134,24 +130,14 @@ def edit(
 
 
 @commands.command()
-def rm(
-    context: typer.Context,
-    docs: Annotated[list[str], typer.Argument(metavar="DOC...", help="All are deleted, or none.")],
-    purge: Annotated[
-        bool, typer.Option("--purge", help="With no undo. gc, then compact, erase the content.")
-    ] = False,
-    message: options.Message = None,
-    author: options.Author = None,
-    meta: options.Meta = None,
-    expect: options.Expect = None,
-    idempotency_key: options.Key = None,
-    json: JsonFlag = False,
-) -> None:
+@click.argument("docs", nargs=-1, required=True, metavar="DOC...", help="All are deleted, or none.")
+@flag("--purge", help="With no undo. gc, then compact, erase the content.")
+@options.writing
+@json_flag
+def rm(docs: Sequence[str], purge: bool, write_options: WriteOptions, json: bool) -> None:
     """Delete documents. Within the undo window, restore brings their branches back."""
-    write_options = options.write_options(context)
-    key = write_options.pop("idempotency_key")
     docs = list(dict.fromkeys(docs))
-    with open_store(context) as db, db.transaction(idempotency_key=key) as transaction:
+    with open_store() as db, options.transaction(db, write_options) as transaction:
         for doc in docs:
             transaction.delete(doc, purge=purge, **write_options)
     if json:

@@ -3,28 +3,27 @@
 from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Annotated
 
-import typer
+import click
 
 from hropedb import Database, Move, NotFoundError
 from hropedb.cli import options
 from hropedb.cli.connection import open_store
-from hropedb.cli.output import JsonFlag, print_json, print_table
-from hropedb.cli.snapshots import describe, local_time, print_snapshots, short, subject
+from hropedb.cli.output import json_flag, print_json, print_table
+from hropedb.cli.parameters import flag
+from hropedb.cli.snapshots import describe, print_snapshots, short, subject
+from hropedb.cli.times import local_time, parse_time
 
-commands = typer.Typer()
+commands = click.Group()
 
 
 @commands.command()
-def ls(
-    context: typer.Context,
-    prefix: options.Prefix = "",
-    limit: options.Limit = None,
-    json: JsonFlag = False,
-) -> None:
+@options.prefix
+@options.limit
+@json_flag
+def ls(prefix: str, limit: int | None, json: bool) -> None:
     """List documents, each with the head of its main branch."""
-    with open_store(context) as db:
+    with open_store() as db:
         names = db.docs(prefix, limit=limit)
         heads = {head.doc: head for head in db.heads(prefix, limit=limit)}
     listed = [(name, heads.get(name)) for name in names]
@@ -43,41 +42,44 @@ def ls(
 
 
 @commands.command()
-def log(
-    context: typer.Context,
-    doc: options.Doc,
-    at: options.At = "main",
-    as_of: options.AsOf = None,
-    limit: options.Limit = None,
-    json: JsonFlag = False,
-) -> None:
+@options.doc
+@options.at
+@options.as_of
+@options.limit
+@json_flag
+def log(doc: str, at: str, as_of: str | None, limit: int | None, json: bool) -> None:
     """List a snapshot and its ancestors, newest first."""
-    with open_store(context) as db:
+    with open_store() as db:
         print_snapshots(options.checkout(db, doc, at, as_of).log(limit=limit), json)
 
 
 @commands.command()
+@click.argument("doc", required=False, help="Only this document.")
+@options.prefix_option
+@click.option("--author", help="Only this author's.")
+@click.option("--since", metavar="TIME", help="From 2025-06-01T12:00, or an age: 2h.")
+@click.option("--until", metavar="TIME", help="Before this time.")
+@options.meta
+@options.limit
+@json_flag
 def search(
-    context: typer.Context,
-    doc: Annotated[str | None, typer.Argument(metavar="DOC", help="Only this document.")] = None,
-    prefix: options.PrefixOption = "",
-    author: Annotated[str | None, typer.Option(help="Only this author's.")] = None,
-    since: Annotated[
-        str | None, typer.Option(metavar="TIME", help="From 2025-06-01T12:00, or an age: 2h.")
-    ] = None,
-    until: Annotated[str | None, typer.Option(metavar="TIME", help="Before this time.")] = None,
-    meta: options.Meta = None,
-    limit: options.Limit = None,
-    json: JsonFlag = False,
+    doc: str | None,
+    prefix: str,
+    author: str | None,
+    since: str | None,
+    until: str | None,
+    meta: Iterable[str],
+    limit: int | None,
+    json: bool,
 ) -> None:
     """Find snapshots by document, author, time and meta, newest first."""
-    with open_store(context) as db:
+    with open_store() as db:
         found = db.snapshots(
             doc,
             prefix=prefix,
             author=author,
-            since=options.parse_time(since),
-            until=options.parse_time(until),
+            since=parse_time(since),
+            until=parse_time(until),
             meta=options.parse_meta(meta),
             limit=limit,
         )
@@ -85,18 +87,14 @@ def search(
 
 
 @commands.command()
-def reflog(
-    context: typer.Context,
-    doc: options.Doc,
-    name: Annotated[str, typer.Argument(metavar="NAME", help="The branch or tag.")] = "main",
-    every: Annotated[
-        bool, typer.Option("--all", help="Of every branch and tag, deleted ones too.")
-    ] = False,
-    limit: options.Limit = None,
-    json: JsonFlag = False,
-) -> None:
+@options.doc
+@options.ref_name
+@flag("--all", "every", help="Of every branch and tag, deleted ones too.")
+@options.limit
+@json_flag
+def reflog(doc: str, name: str, every: bool, limit: int | None, json: bool) -> None:
     """List where a branch has been within the undo window, newest first."""
-    with open_store(context) as db:
+    with open_store() as db:
         moves = list(_moves(db, doc, None if every else name, limit))
     if json:
         print_json(moves)

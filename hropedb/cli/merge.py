@@ -5,46 +5,47 @@ import sys
 from collections.abc import Iterator
 from io import BytesIO
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 from hropedb import Conflict, InvalidInputError, MergeConflictError, Snapshot
 from hropedb.cli import options
 from hropedb.cli.connection import open_store
-from hropedb.cli.output import JsonFlag, print_json
+from hropedb.cli.output import json_flag, print_json
 from hropedb.cli.snapshots import as_bytes, as_json, print_head, short
+from hropedb.sdk.inputs import WriteOptions
 
-commands = typer.Typer()
+commands = click.Group()
 
 
 @commands.command()
+@options.doc
+@click.argument("source", metavar="REF", help="What to merge into --branch.")
+@options.branch
+@click.option(
+    "--output",
+    "-o",
+    type=Path,
+    metavar="FILE",
+    help="On a conflict, write it all here, with markers.",
+)
+@click.option("--resolved", metavar="FILE", help="Commit this as the result of the merge.")
+@options.writing
+@json_flag
 def merge(
-    context: typer.Context,
-    doc: options.Doc,
-    source: Annotated[str, typer.Argument(metavar="REF", help="What to merge into --branch.")],
-    branch: options.Branch = "main",
-    output: Annotated[
-        Path | None,
-        typer.Option(
-            "--output", "-o", metavar="FILE", help="On a conflict, write it all here, with markers."
-        ),
-    ] = None,
-    resolved: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Commit this as the result of the merge.")
-    ] = None,
-    message: options.Message = None,
-    author: options.Author = None,
-    meta: options.Meta = None,
-    expect: options.Expect = None,
-    idempotency_key: options.Key = None,
-    json: JsonFlag = False,
+    doc: str,
+    source: str,
+    branch: str,
+    output: Path | None,
+    resolved: str | None,
+    write_options: WriteOptions,
+    json: bool,
 ) -> None:
     """Merge another version into a branch, by line. A conflict changes nothing."""
     from hropedb.cli.content import open_content
 
-    write_options = options.write_options(context)
-    with open_store(context) as db:
+    with open_store() as db:
         target, theirs = db.branch(doc, branch), options.revision(db, doc, source)
         if resolved is not None:
             with open_content(resolved, (ours := target.head).kind) as (content, kind):

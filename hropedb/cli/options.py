@@ -2,67 +2,97 @@
 
 import json
 import re
-from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any
+from collections.abc import Iterable
+from typing import Any
 
-import typer
+import click
 
-from hropedb import Database, InvalidInputError, NotFoundError, Snapshot
+from hropedb import Database, InvalidInputError, NotFoundError, Snapshot, Transaction
+from hropedb.cli.parameters import WholeNumber, gathered, one_of
+from hropedb.cli.times import parse_time
 from hropedb.rope.content import Kind, Unit
 from hropedb.sdk.inputs import WriteOptions
 
-Doc = Annotated[str, typer.Argument(metavar="DOC", help="The document's name.")]
-Prefix = Annotated[
-    str, typer.Argument(metavar="PREFIX", help="Only documents whose names begin with this.")
-]
-PrefixOption = Annotated[str, typer.Option(help="Only documents whose names begin with this.")]
-Branch = Annotated[str, typer.Option("--branch", "-b", help="The branch to work on.")]
-At = Annotated[
-    str, typer.Option(metavar="REF", help="A branch, tag or id. REF~2 is two snapshots before it.")
-]
-AsOf = Annotated[
-    str | None,
-    typer.Option(metavar="TIME", help="As it was then: 2025-06-01T12:00, or an age such as 2h."),
-]
-KindOption = Annotated[Kind | None, typer.Option(help="What the content is, if not the default.")]
-UnitOption = Annotated[
-    Unit | None, typer.Option(help="What is counted, if not characters, bytes or tokens by kind.")
-]
-BlockSize = Annotated[int, typer.Option(min=1, help="Round down to whole blocks of this length.")]
-Limit = Annotated[int | None, typer.Option("--limit", "-n", min=0, help="At most this many.")]
-Message = Annotated[str | None, typer.Option("--message", "-m", help="Why.")]
-Author = Annotated[str | None, typer.Option(envvar="HROPEDB_AUTHOR", help="Who.")]
-Meta = Annotated[
-    list[str] | None,
-    typer.Option(metavar="KEY=VALUE", help="Repeatable; or a JSON object. A VALUE may be JSON."),
-]
-Expect = Annotated[
-    str | None, typer.Option(metavar="ID", help="Fail unless the branch is still at this snapshot.")
-]
-Key = Annotated[
-    str | None,
-    typer.Option(metavar="KEY", help="A repeat with the same key, within 24 hours, does nothing."),
-]
+_UNDER_PREFIX = "Only documents whose names begin with this."
 
-SECONDS_IN = {"w": 604_800, "d": 86_400, "h": 3600, "m": 60, "s": 1}
-_DURATION = re.compile(r"([0-9]{1,6}(?:\.[0-9]+)?)([wdhms])")
+doc = click.argument("doc", help="The document's name.")
+ref_name = click.argument("name", default="main", help="The branch or tag, if not main.")
+prefix = click.argument("prefix", default="", help=_UNDER_PREFIX)
+prefix_option = click.option("--prefix", default="", show_default=False, help=_UNDER_PREFIX)
+branch = click.option("--branch", "-b", default="main", help="The branch to work on.")
+at = click.option(
+    "--at",
+    "--branch",
+    "-b",
+    default="main",
+    metavar="REF",
+    help="A branch, tag or id. REF~2 is two snapshots before it.",
+)
+as_of = click.option(
+    "--as-of", metavar="TIME", help="As it was then: 2025-06-01T12:00, or an age such as 2h."
+)
+kind = click.option("--kind", type=one_of(Kind), help="What the content is, if not the default.")
+unit = click.option(
+    "--unit", type=one_of(Unit), help="What is counted, if not characters, bytes or tokens by kind."
+)
+block_size = click.option(
+    "--block-size",
+    type=WholeNumber(1),
+    default=1,
+    help="Round down to whole blocks of this length.",
+)
+limit = click.option("--limit", "-n", type=WholeNumber(0), help="At most this many.")
+message = click.option("--message", "-m", help="Why.")
+author = click.option("--author", envvar="HROPEDB_AUTHOR", show_envvar=True, help="Who.")
+meta = click.option(
+    "--meta",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Repeatable; or a JSON object. A VALUE may be JSON.",
+)
 
 
-def write_options(context: typer.Context) -> WriteOptions:
-    """From the command's `Message`, `Author`, `Meta`, `Expect` and `Key` options."""
-    given = context.params
+def _write_options(
+    message: str | None,
+    author: str | None,
+    meta: Iterable[str],
+    expect: str | None,
+    idempotency_key: str | None,
+) -> WriteOptions:
     return WriteOptions(
-        message=given["message"],
-        author=given["author"],
-        meta=parse_meta(given["meta"]),
-        expect=given["expect"],
-        idempotency_key=given["idempotency_key"],
+        message=message,
+        author=author,
+        meta=parse_meta(meta),
+        expect=expect,
+        idempotency_key=idempotency_key,
     )
 
 
-def parse_meta(items: list[str] | None) -> dict[str, Any] | None:
+writing = gathered(
+    "write_options",
+    _write_options,
+    message,
+    author,
+    meta,
+    click.option(
+        "--expect", metavar="ID", help="Fail unless the branch is still at this snapshot."
+    ),
+    click.option(
+        "--idempotency-key",
+        metavar="KEY",
+        help="A repeat with the same key, within 24 hours, does nothing.",
+    ),
+)
+
+
+def transaction(db: Database, write_options: WriteOptions) -> Transaction:
+    """Takes the idempotency key out of the options, since it is the transaction's."""
+    return db.transaction(idempotency_key=write_options.pop("idempotency_key"))
+
+
+def parse_meta(items: Iterable[str]) -> dict[str, Any] | None:
     meta: dict[str, Any] = {}
-    for item in items or ():
+    for item in items:
         key, equals, value = item.partition("=")
         if isinstance(whole := _json_or_text(item), dict):
             meta |= whole
@@ -80,28 +110,6 @@ def _json_or_text(text: str) -> Any:
     except (ValueError, RecursionError):
         return text
     return value if exact else text  # 1.10 is a version, and 12e4 part of an id
-
-
-def parse_duration(text: str) -> timedelta:
-    if text == "0":
-        return timedelta(0)
-    if not (found := _DURATION.fullmatch(text)):
-        raise InvalidInputError(f"{text!r} is not a duration such as 90s, 15m, 12h, 30d or 2w")
-    return timedelta(seconds=float(found[1]) * SECONDS_IN[found[2]])
-
-
-def parse_time(text: str | None) -> datetime | None:
-    """A time with no zone is local."""
-    if text is None:
-        return None
-    try:
-        if _DURATION.fullmatch(text):
-            return datetime.now(UTC) - parse_duration(text)
-        return datetime.fromisoformat(text).astimezone(UTC)
-    except (ValueError, OverflowError):
-        raise InvalidInputError(
-            f"{text!r} is not a time such as 2025-06-01 or 2025-06-01T12:00Z, or an age such as 2h"
-        ) from None
 
 
 def checkout(db: Database, doc: str, ref: str, as_of: str | None = None) -> Snapshot:

@@ -1,67 +1,93 @@
 """What `export`, `run` and `warm` share: their options, and reading their inputs."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import typer
+import click
 
+from hropedb.cli import options
 from hropedb.cli.connection import open_store
-from hropedb.cli.output import printable, warn
+from hropedb.cli.output import warn
+from hropedb.cli.parameters import WholeNumber, flag, gathered
+from hropedb.cli.workload import Planning, Workload
 from hropedb.errors import InvalidInputError, NotFoundError
 
 if TYPE_CHECKING:
     from hropedb.export import BranchPrompts, Engine, Prompts, Tokenizer
 
 
-def _wording(help: str, *names: str, **more: Any) -> Any:
-    return typer.Option(*names, help=help, rich_help_panel="Wording", **more)
+class Wording(NamedTuple):
+    system: str | None
+    system_file: str | None
+    template: str
+    chunk_template: str | None
+    ranking: bool
+
+    def system_text(self) -> str | None:
+        if self.system_file is None:
+            return self.system
+        if self.system is not None:
+            raise InvalidInputError("give --system or --system-file, not both")
+        from hropedb.workload.source import Source
+
+        return "\n".join(line.rstrip("\r\n") for line in Source(self.system_file)).rstrip()
 
 
-SystemOption = Annotated[str | None, _wording("The system message.")]
-SystemFileOption = Annotated[Path | None, _wording("A file that holds the system message.")]
-TemplateOption = Annotated[str, _wording("The user message, with {chunks} and {question}.")]
-ChunkTemplateOption = Annotated[str | None, _wording("One chunk: {text}, and perhaps {number}.")]
-RankingFlag = Annotated[
-    bool, _wording("Restate the relevance order after the chunks.", "--ranking")
-]
-TokenizerOption = Annotated[
-    str | None, typer.Option(metavar="NAME", help="A model on the hub, or a folder.")
-]
-ModelOption = Annotated[str | None, typer.Option(metavar="NAME", help="The model to ask for.")]
-SnapshotsOption = Annotated[
-    Path | None,
-    typer.Option(metavar="MANIFEST", help="Read the versions of documents that a manifest lists."),
-]
-MaxTokensOption = Annotated[int | None, typer.Option(min=1, help="The longest answer.")]
-ParamsOption = Annotated[
-    str, typer.Option(metavar="JSON", help="More fields for every request, as an object.")
-]
-EnginesOption = Annotated[
-    list[str], typer.Option("--engine", metavar="URL", help="Repeat it for each replica.")
-]
-TokenizingEngineOption = Annotated[
-    str | None, typer.Option("--engine", metavar="URL", help="Use this engine's tokenizer.")
-]
-EngineKeyOption = Annotated[
-    str | None, typer.Option(envvar="HROPEDB_ENGINE_KEY", help="The engine's API key.")
-]
-DocsArgument = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="[DOC]...", help="Documents; without any, all that --prefix selects."),
-]
-PrefixOption = Annotated[str, typer.Option(help="Take the documents whose names start so.")]
-BranchOption = Annotated[
-    list[str] | None, typer.Option(help="Take only the branches of this name. May be repeated.")
-]
+class Selection(NamedTuple):
+    docs: Sequence[str]
+    prefix: str
+    branch: Sequence[str]
+
+
+wording = gathered(
+    "wording",
+    Wording,
+    click.option("--system", help="The system message."),
+    click.option("--system-file", metavar="FILE", help="A file that holds the system message."),
+    click.option(
+        "--template",
+        default="{chunks}{question}",
+        help="The user message, with {chunks} and {question}.",
+    ),
+    click.option("--chunk-template", help="One chunk: {text}, and perhaps {number}."),
+    flag("--ranking", help="Restate the relevance order after the chunks."),
+)
+selection = gathered(
+    "selection",
+    Selection,
+    click.argument(
+        "docs",
+        nargs=-1,
+        metavar="[DOC]...",
+        help="Documents; without any, all that --prefix selects.",
+    ),
+    options.prefix_option,
+    click.option("--branch", multiple=True, help="Only the branches of this name. Repeatable."),
+)
+tokenizer = click.option("--tokenizer", metavar="NAME", help="A model on the hub, or a folder.")
+model = click.option("--model", metavar="NAME", help="The model to ask for.")
+snapshots = click.option(
+    "--snapshots",
+    type=Path,
+    metavar="MANIFEST",
+    help="Read the versions of documents that a manifest lists.",
+)
+max_tokens = click.option("--max-tokens", type=WholeNumber(1), help="The longest answer.")
+params = click.option(
+    "--params", default="{}", metavar="JSON", help="More fields for every request, as an object."
+)
+engine_key = click.option(
+    "--engine-key", envvar="HROPEDB_ENGINE_KEY", show_envvar=True, help="The engine's API key."
+)
 
 
 def request_params(params: str, max_tokens: int | None, name: str = "max_tokens") -> dict[str, Any]:
     try:
         fields = json.loads(params)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise InvalidInputError(f"--params is not JSON: {error}") from error
     if not isinstance(fields, dict):
         raise InvalidInputError('--params must be an object, such as {"temperature": 0}')
@@ -69,7 +95,9 @@ def request_params(params: str, max_tokens: int | None, name: str = "max_tokens"
 
 
 @contextmanager
-def open_engines(urls: list[str], key: str | None, model: str | None) -> Iterator[list["Engine"]]:
+def open_engines(
+    urls: Sequence[str], key: str | None, model: str | None
+) -> Iterator[list["Engine"]]:
     from hropedb.export import Engine
 
     with ExitStack() as stack:
@@ -83,56 +111,41 @@ def choose_tokenizer(name: str | None, engines: list["Engine"]) -> "Tokenizer | 
 
 
 def read_prompts(
-    context: typer.Context, tokenizer: "Tokenizer | None", manifest: Path | None
+    workload: Workload,
+    planning: Planning,
+    wording: Wording,
+    tokenizer: "Tokenizer | None",
+    manifest: Path | None,
 ) -> "Prompts":
-    """Lays out the requests of `export` or `run`, by the options that both have."""
-    from hropedb.cli.workload import load
+    """Lays out the requests of `export` or `run`."""
     from hropedb.export import Template, prompts
     from hropedb.export.files import read_snapshots
 
-    given = context.params
-    template = Template(given["template"], given["chunk_template"], given["ranking"])
-    requests, chunks = load(given["requests"], given["chunks"], given["k"], given["limit"])
+    template = Template(wording.template, wording.chunk_template, wording.ranking)
+    requests, chunks = workload.load()
     try:
-        source = open_store(context) if chunks is None else nullcontext(chunks)
+        source = open_store() if chunks is None else nullcontext(chunks)
     except NotFoundError as error:
         raise NotFoundError(f"{error}; to read chunks from a file, give --chunks") from error
     with source as texts:
-        return prompts(
+        laid_out = prompts(
             requests,
             texts,
             tokenizer=tokenizer,
-            system=_system(given["system"], given["system_file"]),
+            system=wording.system_text(),
             template=template,
             snapshots=read_snapshots(manifest) if manifest else None,
-            **{name: given[name] for name in ("method", "pin", "pin_at", "window", "seed")},
+            **planning._asdict(),
         )
+    if (saving := laid_out.plan.saving) < 0:
+        advice = "; try --pin-at start" if planning.pin and planning.pin_at == "end" else ""
+        warn(f"this layout costs {-saving:.1%} more than the input order{advice}")
+    return laid_out
 
 
-def _system(text: str | None, file: str | None) -> str | None:
-    if file is None:
-        return text
-    if text is not None:
-        raise InvalidInputError("give --system or --system-file, not both")
-    from hropedb.workload.source import Source
-
-    return "\n".join(line.rstrip("\r\n") for line in Source(file)).rstrip()
-
-
-def read_branches(context: typer.Context, tokenizer: "Tokenizer | None") -> "BranchPrompts":
+def read_branches(selection: Selection, tokenizer: "Tokenizer | None") -> "BranchPrompts":
     from hropedb.export import branch_prompts
     from hropedb.export.branches import select_branches
 
-    given = context.params
-    with open_store(context) as db:
-        branches = select_branches(db, given["docs"] or (), given["prefix"], given["branch"] or ())
-        return branch_prompts(branches, tokenizer=tokenizer)
-
-
-def warn_of_costly_plan(prompts: "Prompts") -> None:
-    if (plan := prompts.plan).cost > plan.baseline_cost:
-        warn(f"this layout costs {-plan.saving:.1%} more than the input order; try --pin-at start")
-
-
-def say(message: str) -> None:
-    print(printable(message))
+    with open_store() as db:
+        return branch_prompts(select_branches(db, *selection), tokenizer=tokenizer)

@@ -1,34 +1,30 @@
 """`run` and `warm`: live traffic to an engine, with its own counts beside the prediction."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-import typer
+import click
 
 from hropedb.cli import prompting as shared
-from hropedb.cli import workload
-from hropedb.cli.output import JsonFlag, print_json, print_table, progress, warn
+from hropedb.cli.output import json_flag, print_json, print_table, progress, say, warn
+from hropedb.cli.parameters import WholeNumber, flag
+from hropedb.cli.workload import Planning, Workload, planning_options, workload_options
 
 if TYPE_CHECKING:
     from hropedb.export import Engine, Prompt, Result
 
-commands = typer.Typer()
+commands = click.Group()
 
-ResultsOption = Annotated[
-    Path | None,
-    typer.Option(
-        "--output", "-o", metavar="FILE", help="Keep the answers here, and resume from it."
-    ),
-]
-CompareFlag = Annotated[
-    bool, typer.Option("--compare", help="Also run the input order. Both runs start cold.")
-]
-ColdFlag = Annotated[bool, typer.Option("--cold", help="Reuse nothing cached before this run.")]
-ConcurrencyOption = Annotated[
-    int, typer.Option(min=1, max=1024, help="Requests in flight to each vLLM or SGLang replica.")
-]
+_engines = click.option(
+    "--engine",
+    "urls",
+    multiple=True,
+    required=True,
+    metavar="URL",
+    help="Repeat it for each replica.",
+)
 
 _COLUMNS = {
     "requests": "requests",
@@ -40,34 +36,44 @@ _COLUMNS = {
 
 
 @commands.command()
+@workload_options
+@_engines
+@click.option(
+    "--output", "-o", type=Path, metavar="FILE", help="Keep the answers here, and resume from it."
+)
+@flag("--compare", help="Also run the input order. Both runs start cold.")
+@flag("--cold", help="Reuse nothing cached before this run.")
+@click.option(
+    "--concurrency",
+    type=WholeNumber(1, 1024),
+    default=32,
+    help="Requests in flight to each vLLM or SGLang replica.",
+)
+@shared.engine_key
+@shared.tokenizer
+@shared.model
+@shared.max_tokens
+@shared.params
+@shared.snapshots
+@planning_options
+@shared.wording
+@json_flag
 def run(
-    context: typer.Context,
-    requests: workload.RequestsArgument,
-    engine: shared.EnginesOption,
-    chunks: workload.ChunksOption = None,
-    k: workload.TopOption = None,
-    output: ResultsOption = None,
-    compare: CompareFlag = False,
-    cold: ColdFlag = False,
-    concurrency: ConcurrencyOption = 32,
-    engine_key: shared.EngineKeyOption = None,
-    tokenizer: shared.TokenizerOption = None,
-    model: shared.ModelOption = None,
-    max_tokens: shared.MaxTokensOption = None,
-    params: shared.ParamsOption = "{}",
-    limit: workload.LimitOption = None,
-    snapshots: shared.SnapshotsOption = None,
-    method: workload.MethodOption = "auto",
-    pin: workload.PinOption = 0,
-    pin_at: workload.PinAtOption = "end",
-    window: workload.WindowOption = None,
-    seed: workload.SeedOption = 0,
-    system: shared.SystemOption = None,
-    system_file: shared.SystemFileOption = None,
-    template: shared.TemplateOption = "{chunks}{question}",
-    chunk_template: shared.ChunkTemplateOption = None,
-    ranking: shared.RankingFlag = False,
-    json: JsonFlag = False,
+    workload: Workload,
+    urls: Sequence[str],
+    output: Path | None,
+    compare: bool,
+    cold: bool,
+    concurrency: int,
+    engine_key: str | None,
+    tokenizer: str | None,
+    model: str | None,
+    max_tokens: int | None,
+    params: str,
+    snapshots: Path | None,
+    planning: Planning,
+    wording: shared.Wording,
+    json: bool,
 ) -> None:
     """Send planned prompts to an engine, and show predicted beside reported cached tokens.
 
@@ -89,11 +95,9 @@ def run(
     if output and resumed and not snapshots and manifest_path(output).exists():
         snapshots = manifest_path(output)
 
-    with shared.open_engines(engine, engine_key, model) as engines:
-        prompts = shared.read_prompts(
-            context, shared.choose_tokenizer(tokenizer, engines), snapshots
-        )
-        shared.warn_of_costly_plan(prompts)
+    with shared.open_engines(urls, engine_key, model) as engines:
+        chosen = shared.choose_tokenizer(tokenizer, engines)
+        prompts = shared.read_prompts(workload, planning, wording, chosen, snapshots)
         for each in engines:
             _introduce(each, quiet=json)
         if output and not resumed:
@@ -115,7 +119,7 @@ def run(
     else:
         _print_report(report)
     if report["failed"] and not report["requests"]:
-        raise typer.Exit(1)
+        click.get_current_context().exit(1)
 
 
 def _facts(engine: "Engine") -> dict[str, Any]:
@@ -132,7 +136,7 @@ def _introduce(engine: "Engine", quiet: bool) -> None:
     }
     if not quiet:
         known = [f"{name} {size:,}" if size else f"{name} unknown" for name, size in sizes.items()]
-        shared.say(f"{engine.url}: {engine.kind} engine, {engine.model}, {', '.join(known)}")
+        say(f"{engine.url}: {engine.kind} engine, {engine.model}, {', '.join(known)}")
     if not engine.caching:
         warn(f"prefix caching is switched off at {engine.url}")
     if engine.clears_idle_slots:
@@ -196,23 +200,32 @@ def _print_report(report: dict[str, Any]) -> None:
 
 
 @commands.command()
+@shared.selection
+@_engines
+@click.option(
+    "--budget",
+    type=WholeNumber(1),
+    required=True,
+    help="The most tokens to load into each replica.",
+)
+@shared.engine_key
+@shared.tokenizer
+@shared.model
+@json_flag
 def warm(
-    context: typer.Context,
-    engine: shared.EnginesOption,
-    budget: Annotated[int, typer.Option(min=1, help="The most tokens to load into each replica.")],
-    docs: shared.DocsArgument = None,
-    prefix: shared.PrefixOption = "",
-    branch: shared.BranchOption = None,
-    engine_key: shared.EngineKeyOption = None,
-    tokenizer: shared.TokenizerOption = None,
-    model: shared.ModelOption = None,
-    json: JsonFlag = False,
+    selection: shared.Selection,
+    urls: Sequence[str],
+    budget: int,
+    engine_key: str | None,
+    tokenizer: str | None,
+    model: str | None,
+    json: bool,
 ) -> None:
     """Load the prefixes that most stored branches share into an engine's cache."""
     from hropedb import export
 
-    with shared.open_engines(engine, engine_key, model) as engines:
-        prompts = shared.read_branches(context, shared.choose_tokenizer(tokenizer, engines))
+    with shared.open_engines(urls, engine_key, model) as engines:
+        prompts = shared.read_branches(selection, shared.choose_tokenizer(tokenizer, engines))
         loaded = [(each.url, p) for each in engines for p in export.warm(prompts, each, budget)]
     if json:
         print_json({"prefixes": [{"engine": url, **held._asdict()} for url, held in loaded]})

@@ -1,12 +1,14 @@
 """How the store's commands show snapshots and content."""
 
+import sys
 from collections.abc import Iterable
-from datetime import datetime
+from contextlib import closing
 from typing import Any
 
 from hropedb import Snapshot
-from hropedb.cli.output import print_json, print_table, printable
-from hropedb.cli.quick import token_lines
+from hropedb.cli.output import counted, print_json, print_table, say
+from hropedb.cli.times import local_time
+from hropedb.rope.content import Unit, decode, whole_items
 
 _ITEMS = {"text": "character", "bytes": "byte", "tokens": "token"}
 _FIELDS = "id doc parents kind fingerprint length size_bytes time author message meta"
@@ -16,26 +18,23 @@ def short(snapshot_id: str | None) -> str:
     return (snapshot_id or "")[:12]
 
 
-def local_time(time: datetime) -> str:
-    return f"{time.astimezone():%Y-%m-%d %H:%M:%S}"
-
-
 def subject(message: str | None) -> str:
     return (message or "").strip().partition("\n")[0].rstrip()
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def describe(snapshot: Snapshot) -> dict[str, Any]:
     return {field: getattr(snapshot, field) for field in _FIELDS.split()}
 
 
+def _token_lines(tokens: Iterable[int]) -> bytes:
+    """Tokens are shown one a line, so that tools for lines work on them."""
+    return b"".join([b"%d\n" % token for token in tokens])
+
+
 def as_bytes(content: str | bytes | list[int]) -> bytes:
     if isinstance(content, str):
         return content.encode()
-    return content if isinstance(content, bytes) else token_lines(content)
+    return content if isinstance(content, bytes) else _token_lines(content)
 
 
 def as_json(content: str | bytes | list[int]) -> object:
@@ -44,13 +43,27 @@ def as_json(content: str | bytes | list[int]) -> object:
     return {"base64": b64encode(content).decode()} if isinstance(content, bytes) else content
 
 
+def print_content(
+    snapshot: Snapshot, start: int, stop: int | None, unit: Unit | None, raw: bool
+) -> None:
+    with closing(snapshot.stream(start, stop, unit=unit)) as chunks:
+        if raw or snapshot.kind != "tokens":
+            sys.stdout.buffer.writelines(chunks)
+            return
+        pending = b""
+        for chunk in chunks:
+            whole = whole_items(pending := pending + chunk, "tokens")
+            sys.stdout.buffer.write(_token_lines(decode(pending[:whole], "tokens")))
+            pending = pending[whole:]
+
+
 def print_head(snapshot: Snapshot, ref: str, json: bool) -> None:
     """Where a write has left a branch or tag."""
     if json:
         print_json(describe(snapshot))
     else:
         length = counted(snapshot.length, _ITEMS[snapshot.kind])
-        print(printable(f"{snapshot.doc} ({ref}) is at {short(snapshot.id)}, with {length}"))
+        say(f"{snapshot.doc} ({ref}) is at {short(snapshot.id)}, with {length}")
 
 
 def print_snapshots(snapshots: Iterable[Snapshot], json: bool, with_doc: bool = False) -> None:

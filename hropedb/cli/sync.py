@@ -1,37 +1,38 @@
 """Commands that copy between a store and another store, or a folder."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
-from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from hropedb.cli import options
-from hropedb.cli.connection import open_store
-from hropedb.cli.output import JsonFlag, print_json, print_table, progress, warn
+from hropedb.cli.connection import open_store, store_is_server, store_token
+from hropedb.cli.output import json_flag, print_figures, print_json, progress, warn
+from hropedb.cli.parameters import flag, stacked
+from hropedb.cli.times import parse_time
 from hropedb.errors import InvalidInputError, SyncConflictError
 from hropedb.sdk.database import Database, connect
 from hropedb.sdk.folders import FolderReport
 from hropedb.sdk.inputs import Progress
 from hropedb.versioning.sync.report import SyncReport
 
-commands = typer.Typer()
+commands = click.Group()
 
-Other = Annotated[
-    str, typer.Argument(metavar="STORE", help="A folder, or an http or postgresql URL.")
-]
-Docs = Annotated[list[str] | None, typer.Argument(help="Only these documents.")]
-OtherToken = Annotated[
-    str | None,
-    typer.Option(
+_other_options = stacked(
+    click.argument("other", metavar="STORE", help="A folder, or an http or postgresql URL."),
+    click.argument("docs", nargs=-1, metavar="[DOC]...", help="Only these documents."),
+    options.prefix_option,
+    click.option(
+        "--remote-token",
         envvar="HROPEDB_REMOTE_TOKEN",
+        show_envvar=True,
         help="For STORE. Where --store is not a server, the default is --token.",
     ),
-]
-Folder = Annotated[Path, typer.Argument(metavar="DIR")]
-FolderPrefix = Annotated[str, typer.Option(help="The folder stands for the names under this.")]
+)
+_folder_prefix = click.option(
+    "--prefix", default="", show_default=False, help="The folder stands for the names under this."
+)
 
 _BAR_STEPS = 1000
 
@@ -50,24 +51,23 @@ def _bar(label: str) -> Iterator[Progress]:
         yield show
 
 
-def _open_other(context: typer.Context, other: str, token: str | None, create: bool) -> Database:
+def _open_other(other: str, token: str | None, create: bool) -> Database:
     """One server's token is never sent to another."""
-    if token is None and not context.obj.startswith(("http://", "https://")):
-        token = context.find_root().params.get("token")
+    if token is None and not store_is_server():
+        token = store_token()
     return connect(other, token=token, create=create)
 
 
-def _run_sync(label: str, sync: Callable[[Progress], SyncReport], as_json: bool) -> None:
+def _run_sync(label: str, sync: Callable[[Progress], SyncReport], json: bool) -> None:
     try:
         with _bar(label) as show:
             report = sync(show)
     except SyncConflictError as error:
         report = error.report
-    if as_json:
+    if json:
         print_json(asdict(report) | {"refused": [each._asdict() for each in report.refused]})
     else:
-        counts = asdict(report) | {"refused": len(report.refused)}
-        print_table([name.replace("_", " ") for name in counts], [list(counts.values())])
+        print_figures(asdict(report) | {"refused": len(report.refused)})
     for refusal in report.refused:
         warn(str(refusal))
     if report.refused:
@@ -78,50 +78,45 @@ def _run_sync(label: str, sync: Callable[[Progress], SyncReport], as_json: bool)
 
 
 @commands.command()
+@_other_options
+@json_flag
 def push(
-    context: typer.Context,
-    other: Other,
-    docs: Docs = None,
-    prefix: options.PrefixOption = "",
-    remote_token: OtherToken = None,
-    as_json: JsonFlag = False,
+    other: str, docs: Sequence[str], prefix: str, remote_token: str | None, json: bool
 ) -> None:
     """Give another store the branches, tags and history that it lacks."""
-    with open_store(context) as db, _open_other(context, other, remote_token, True) as target:
+    with open_store() as db, _open_other(other, remote_token, True) as target:
         _run_sync(
             "push",
             lambda show: db.push(target, prefix=prefix, docs=docs or None, progress=show),
-            as_json,
+            json,
         )
 
 
 @commands.command()
+@_other_options
+@json_flag
 def pull(
-    context: typer.Context,
-    other: Other,
-    docs: Docs = None,
-    prefix: options.PrefixOption = "",
-    remote_token: OtherToken = None,
-    as_json: JsonFlag = False,
+    other: str, docs: Sequence[str], prefix: str, remote_token: str | None, json: bool
 ) -> None:
     """Take from another store the branches, tags and history that this one lacks."""
     with (
-        _open_other(context, other, remote_token, False) as source,
-        open_store(context, True) as db,
+        _open_other(other, remote_token, False) as source,
+        open_store(create=True) as db,
     ):
         _run_sync(
             "pull",
             lambda show: db.pull(source, prefix=prefix, docs=docs or None, progress=show),
-            as_json,
+            json,
         )
 
 
-def _print_folder_report(report: FolderReport, verb: str, as_json: bool) -> None:
-    if as_json:
+def _print_folder_report(report: FolderReport, verb: str, json: bool) -> None:
+    if json:
         print_json(asdict(report))
     else:
-        counts = asdict(report) | {"skipped": len(report.skipped), "failed": len(report.failed)}
-        print_table([name.replace("_", " ") for name in counts], [list(counts.values())])
+        print_figures(
+            asdict(report) | {"skipped": len(report.skipped), "failed": len(report.failed)}
+        )
     for path, reason in (report.skipped | report.failed).items():
         warn(f"{path!r} was not {verb}: {reason}")
     if report.failed:
@@ -129,44 +124,40 @@ def _print_folder_report(report: FolderReport, verb: str, as_json: bool) -> None
 
 
 @commands.command("import")
+@click.argument("folder", metavar="DIR", type=click.Path(exists=True, file_okay=False))
+@_folder_prefix
+@options.author
+@options.message
+@json_flag
 def import_folder(
-    context: typer.Context,
-    folder: Annotated[Path, typer.Argument(metavar="DIR", exists=True, file_okay=False)],
-    prefix: FolderPrefix = "",
-    author: options.Author = None,
-    message: options.Message = None,
-    as_json: JsonFlag = False,
+    folder: str, prefix: str, author: str | None, message: str | None, json: bool
 ) -> None:
     """Store each new or changed file of a folder as a document."""
-    with open_store(context, create=True) as db, _bar("import") as show:
+    with open_store(create=True) as db, _bar("import") as show:
         report = db.import_folder(
             folder, prefix=prefix, author=author, message=message, progress=show
         )
-    _print_folder_report(report, "imported", as_json)
+    _print_folder_report(report, "imported", json)
 
 
 @commands.command()
+@click.argument("folder", metavar="DIR")
+@_folder_prefix
+@click.option("--at", default="main", help="A branch or tag. Documents without it are left out.")
+@options.as_of
+@flag("--overwrite", help="Replace files that differ.")
+@json_flag
 def extract(
-    context: typer.Context,
-    folder: Folder,
-    prefix: FolderPrefix = "",
-    at: Annotated[
-        str, typer.Option(help="A branch or tag. Documents without it are left out.")
-    ] = "main",
-    as_of: options.AsOf = None,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace files that differ.")
-    ] = False,
-    as_json: JsonFlag = False,
+    folder: str, prefix: str, at: str, as_of: str | None, overwrite: bool, json: bool
 ) -> None:
     """Write documents out as the files of a folder."""
-    with open_store(context) as db, _bar("extract") as show:
+    with open_store() as db, _bar("extract") as show:
         report = db.extract(
             folder,
             prefix=prefix,
             at=at,
-            as_of=options.parse_time(as_of),
+            as_of=parse_time(as_of),
             overwrite=overwrite,
             progress=show,
         )
-    _print_folder_report(report, "extracted", as_json)
+    _print_folder_report(report, "extracted", json)

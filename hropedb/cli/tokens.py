@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Literal
 
-import typer
+import click
 
-from hropedb.cli.output import JsonFlag, print_json, print_table
+from hropedb.cli.connection import store_is_server, store_location
+from hropedb.cli.output import json_flag, print_json, print_table
+from hropedb.cli.parameters import one_of
 from hropedb.errors import InvalidInputError
 from hropedb.sdk.inputs import to_datetime
 
@@ -14,18 +16,23 @@ if TYPE_CHECKING:
     from hropedb.server.tokens import Token
     from hropedb.storage.backend import Backend
 
-commands = typer.Typer()
-token = typer.Typer(no_args_is_help=True, help="Create, list and revoke a server's tokens.")
-commands.add_typer(token, name="token")
+commands = click.Group()
+
+_Rights = Literal["read", "write", "admin"]
+
+
+@commands.group()
+def token() -> None:
+    """Create, list and revoke a server's tokens."""
 
 
 @contextmanager
-def _backend(context: typer.Context, create: bool = False) -> Iterator["Backend"]:
+def _backend(create: bool = False) -> Iterator["Backend"]:
     from hropedb.storage import open_backend
 
-    if context.obj.startswith(("http://", "https://")):
+    if store_is_server():
         raise InvalidInputError("tokens are managed on the server's folder or postgresql URL")
-    with closing(open_backend(context.obj, create)) as backend:
+    with closing(open_backend(store_location(), create)) as backend:
         yield backend
 
 
@@ -35,51 +42,51 @@ def _described(token: "Token") -> dict[str, str]:
 
 
 @token.command()
-def create(
-    context: typer.Context,
-    rights: Annotated[
-        Literal["read", "write", "admin"], typer.Option(help="Each includes the one before.")
-    ] = "read",
-    prefix: Annotated[
-        str, typer.Option(help="Only this document, and those below it. The default is all.")
-    ] = "",
-    name: Annotated[str, typer.Option(help="What it is for.")] = "",
-    as_json: JsonFlag = False,
-) -> None:
+@click.option(
+    "--rights", type=one_of(_Rights), default="read", help="Each includes the one before."
+)
+@click.option(
+    "--prefix",
+    default="",
+    show_default=False,
+    help="Only this document, and those below it. The default is all.",
+)
+@click.option("--name", default="", show_default=False, help="What it is for.")
+@json_flag
+def create(rights: _Rights, prefix: str, name: str, json: bool) -> None:
     """Print a new token, which can't be shown again. From now on the server asks for one."""
     from hropedb.server import tokens
 
-    with _backend(context, create=True) as backend:
+    with _backend(create=True) as backend:
         made, secret = tokens.create(backend, rights, prefix, name)
-    if as_json:
+    if json:
         print_json(_described(made) | {"token": secret})
     else:
         print(secret)
 
 
 @token.command("list")
-def list_tokens(context: typer.Context, as_json: JsonFlag = False) -> None:
+@json_flag
+def list_tokens(json: bool) -> None:
     """List the tokens that work."""
     from hropedb.server import tokens
 
-    with _backend(context) as backend:
+    with _backend() as backend:
         rows = list(map(_described, backend.read(tokens.live)))
-    if as_json:
+    if json:
         print_json(rows)
     else:
         print_table(("id", "name", "rights", "prefix", "created"), [[*r.values()] for r in rows])
 
 
 @token.command()
-def revoke(
-    context: typer.Context,
-    which: Annotated[str, typer.Argument(metavar="ID", help="Its id, or the token itself.")],
-    json: JsonFlag = False,
-) -> None:
+@click.argument("which", metavar="ID", help="Its id, or the token itself.")
+@json_flag
+def revoke(which: str, json: bool) -> None:
     """Make a token useless, on running servers too."""
     from hropedb.server import tokens
 
-    with _backend(context) as backend:
+    with _backend() as backend:
         revoked = tokens.revoke(backend, which).id
     if json:
         print_json({"revoked": revoked})

@@ -1,15 +1,14 @@
 """Unified diffs, as `patch` and `git apply` read them. Tokens count as one a line."""
 
-import re
 from collections.abc import Iterator
 from io import BytesIO
 from typing import NamedTuple
 
 from hropedb import Database, Snapshot
+from hropedb.cli.output import printable
 from hropedb.cli.snapshots import as_bytes, short
 
 _COLOURS = {b"@": b"36", b"-": b"31", b"+": b"32"}
-_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]")
 
 
 class _Change(NamedTuple):
@@ -72,7 +71,7 @@ def unified_diff(db: Database, old: Snapshot, new: Snapshot, context: int) -> It
 def for_terminal(line: bytes) -> bytes:
     """With control characters escaped, so that content can't drive the terminal."""
     text = line.removesuffix(b"\n").decode(errors="backslashreplace")
-    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text).encode() + b"\n"
+    return "\t".join(map(printable, text.split("\t"))).encode() + b"\n"
 
 
 def coloured(line: bytes, is_header: bool) -> bytes:

@@ -1,42 +1,53 @@
 """Looking after a store: its size, its soundness, and what it keeps."""
 
 from dataclasses import asdict
-from datetime import timedelta
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 from hropedb import CorruptionError, Retention
 from hropedb.cli import options
 from hropedb.cli.connection import open_store
-from hropedb.cli.output import JsonFlag, print_json, print_table, printable, progress
-from hropedb.cli.snapshots import counted, short
+from hropedb.cli.output import (
+    counted,
+    json_flag,
+    print_figures,
+    print_json,
+    print_table,
+    printable,
+    progress,
+)
+from hropedb.cli.parameters import WholeNumber, flag
+from hropedb.cli.snapshots import short
+from hropedb.cli.times import duration, parse_duration
 
-commands = typer.Typer()
+commands = click.Group()
 
 _SNAPSHOTS_SHOWN = 10
 
 
-def _print_figures(report: Any, json: bool) -> None:
+def _print_report(report: Any, json: bool) -> None:
     if json:
         print_json(report)
-        return
-    figures = {name: value for name, value in asdict(report).items() if value is not None}
-    print_table([name.replace("_", " ") for name in figures], [list(figures.values())])
+    else:
+        print_figures({name: value for name, value in asdict(report).items() if value is not None})
 
 
 @commands.command()
-def stats(context: typer.Context, prefix: options.Prefix = "", json: JsonFlag = False) -> None:
+@options.prefix
+@json_flag
+def stats(prefix: str, json: bool) -> None:
     """Count what is stored: all versions' bytes, the distinct ones, and those on disk."""
-    with open_store(context) as db, progress("Counting", None):
+    with open_store() as db, progress("Counting", None):
         report = db.stats(prefix)
-    _print_figures(report, json)
+    _print_report(report, json)
 
 
 @commands.command()
-def verify(context: typer.Context, json: JsonFlag = False) -> None:
+@json_flag
+def verify(json: bool) -> None:
     """Read and check everything. The exit status is 1 if anything is damaged."""
-    with open_store(context) as db, progress("Verifying", None):
+    with open_store() as db, progress("Verifying", None):
         report = db.verify()
     if json:
         print_json(report)
@@ -55,54 +66,37 @@ def verify(context: typer.Context, json: JsonFlag = False) -> None:
 
 
 @commands.command()
-def gc(
-    context: typer.Context,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
-    json: JsonFlag = False,
-) -> None:
+@flag("--dry-run", help="Only say what would go.")
+@json_flag
+def gc(dry_run: bool, json: bool) -> None:
     """Apply retention, drop what nothing reaches, and pack the rest."""
-    with open_store(context) as db, progress("Collecting", None):
+    with open_store() as db, progress("Collecting", None):
         report = db.gc(dry_run=dry_run)
     if not json:
         print("Would drop:" if dry_run else "Dropped:")
-    _print_figures(report, json)
-
-
-def _duration(span: timedelta | None) -> str:
-    if span is None:
-        return "-"
-    seconds = span.total_seconds()
-    unit = next((unit for unit in "dhm" if seconds % options.SECONDS_IN[unit] == 0), "s")
-    return f"{seconds / options.SECONDS_IN[unit]:.12g}{unit}"
+    _print_report(report, json)
 
 
 @commands.command()
+@options.prefix
+@click.option(
+    "--keep-last", type=WholeNumber(1), help="Keep this many snapshots of each branch and tag."
+)
+@click.option("--max-age", metavar="AGE", help="Keep snapshots this young, such as 30d.")
+@click.option("--max-idle", metavar="AGE", help="Delete branches, but main, idle this long.")
+@click.option("--undo-window", metavar="AGE", help="How long resets and deletions can be undone.")
+@flag("--clear", help="First remove the prefix's rule.")
+@json_flag
 def retention(
-    context: typer.Context,
-    prefix: options.Prefix = "",
-    keep_last: Annotated[
-        int | None, typer.Option(min=1, help="Keep this many snapshots of each branch and tag.")
-    ] = None,
-    max_age: Annotated[
-        str | None, typer.Option(metavar="AGE", help="Keep snapshots this young, such as 30d.")
-    ] = None,
-    max_idle: Annotated[
-        str | None, typer.Option(metavar="AGE", help="Delete branches, but main, idle this long.")
-    ] = None,
-    undo_window: Annotated[
-        str | None, typer.Option(metavar="AGE", help="How long resets and deletions can be undone.")
-    ] = None,
-    clear: Annotated[bool, typer.Option("--clear", help="First remove the prefix's rule.")] = False,
-    json: JsonFlag = False,
+    prefix: str, keep_last: int | None, clear: bool, json: bool, **spans: str | None
 ) -> None:
     """List the rules that gc applies, or change that of a prefix."""
-    spans = {"max_age": max_age, "max_idle": max_idle, "undo_window": undo_window}
     changes: dict[str, Any] = {
-        name: options.parse_duration(text) for name, text in spans.items() if text is not None
+        name: parse_duration(text) for name, text in spans.items() if text is not None
     }
     if keep_last is not None:
         changes["keep_last"] = keep_last
-    with open_store(context) as db:
+    with open_store() as db:
         if changes or clear:
             rule = Retention() if clear else db.retention().get(prefix, Retention())
             db.set_retention(prefix, **asdict(rule) | changes)
@@ -113,16 +107,21 @@ def retention(
     print_table(
         ["prefix", "keep last", "max age", "max idle", "undo window"],
         (
-            [name or "(all)", rule.keep_last or "-", *(_duration(getattr(rule, s)) for s in spans)]
+            [
+                name or "(all)",
+                rule.keep_last or "-",
+                *(duration(span) for span in (rule.max_age, rule.max_idle, rule.undo_window)),
+            ]
             for name, rule in rules.items()
         ),
     )
 
 
 @commands.command()
-def compact(context: typer.Context, json: JsonFlag = False) -> None:
+@json_flag
+def compact(json: bool) -> None:
     """Return the space that gc freed to the system. No other process may have the folder open."""
-    with open_store(context) as db, progress("Compacting", None):
+    with open_store() as db, progress("Compacting", None):
         db.compact()
     if json:
         print_json({"compacted": True})
@@ -131,13 +130,11 @@ def compact(context: typer.Context, json: JsonFlag = False) -> None:
 
 
 @commands.command()
-def backup(
-    context: typer.Context,
-    folder: Annotated[str, typer.Argument(metavar="FOLDER", help="A new or empty folder.")],
-    json: JsonFlag = False,
-) -> None:
+@click.argument("folder", help="A new or empty folder.")
+@json_flag
+def backup(folder: str, json: bool) -> None:
     """Copy a folder store, even while it is in use. The copy is a store."""
-    with open_store(context) as db, progress("Copying", None):
+    with open_store() as db, progress("Copying", None):
         db.backup(folder)
     if json:
         print_json({"folder": folder})

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from hropedb.cli.app import app
 from tests.backends.http import serving
 
 
@@ -113,6 +114,8 @@ def test_edit_by_flags_by_unique_string_and_by_file(cli):
         ("edit doc -", b"[[0, true, null]]", "edit 0"),
         ("edit doc -", b'[[0, 0, "\\ud800"]]', "surrogate"),
         ("edit doc -", b'{"edits": [], "unit": []}', "unit"),
+        ("serve --gc-hours nan", b"", "--gc-hours"),
+        ("plan - -o - --json", b"", "both write to standard output"),
         ("branch doc new", b"", "use fork"),
         ("fork doc main", b"", "already has"),
         ("reflog doc nope", b"", "no branch or tag"),
@@ -137,27 +140,32 @@ def test_version_and_help(cli):
     assert all(name in cli("--help") for name in (b"cat", b"retention", b"plan"))
 
 
-def test_cat_imports_nothing_heavy_and_is_quiet_about_a_closed_pipe(cli):
+def test_every_command_has_help(cli):
+    names = [line.split()[0] for line in cli("-h").split(b"Commands:\n")[1].splitlines()]
+    for name in {name.decode() for name in names} & set(app.commands):
+        assert cli(name, "-h").startswith(f"Usage: hropedb {name} ".encode())
+    assert {b"put", b"export-branches", b"demo"} < set(names)
+    status, _, usage = cli.run("token")
+    assert status == 2 and "\n  revoke " in usage
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["cat doc", "cat doc --at main~0 --start 1 --unit line", "ls", "log doc", "diff doc main main"],
+)
+def test_a_read_imports_nothing_heavy_and_is_quiet_about_a_closed_pipe(cli, words):
     cli.put("doc", b"line\n" * 1_000_000)
     command = [sys.executable, "-X", "importtime", "-m", "hropedb", "--store", cli.store]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen([*command, "cat", "doc"], **pipes) as process:
+    with subprocess.Popen([*command, *words.split()], **pipes) as process:
         process.stdout.close()
         lines = process.stderr.read().decode().splitlines()
     assert all(line.startswith("import time:") for line in lines)
-    imported = {line.rpartition("|")[2].strip() for line in lines}
-    heavy = {
-        "typer",
-        "rich",
-        "sqlalchemy",
-        "httpx",
-        "fastapi",
-        "numpy",
-        "asyncio",
-        "hropedb.planner",
-    }
+    imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in lines}
+    heavy = {"pydantic", "rich", "sqlalchemy", "httpx", "fastapi", "numpy", "asyncio"}
     assert "lmdb" in imported
     assert not imported & heavy
+    assert not any("hropedb.planner" in line for line in lines)
 
 
 def test_a_token_comes_from_the_option_or_the_environment(cli, cli_for, monkeypatch):

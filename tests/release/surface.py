@@ -4,9 +4,7 @@ import inspect
 from importlib import import_module
 from pathlib import Path
 
-import typer
-
-from hropedb.cli.app import build_app
+from hropedb.cli.app import app
 from hropedb.sdk.inputs import WriteOptions
 from hropedb.server import openapi
 from hropedb.server.app import list_endpoints
@@ -82,7 +80,7 @@ def routes():
 def current():
     return {
         *python_names(),
-        *command_line("hropedb", typer.main.get_command(build_app())),
+        *command_line("hropedb", app),
         *routes(),
     }
 
