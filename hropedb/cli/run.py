@@ -128,6 +128,8 @@ def _facts(engine: "Engine") -> dict[str, Any]:
 
 
 def _introduce(engine: "Engine", quiet: bool) -> None:
+    from hropedb.export.engines import usable_caches
+
     caches = "slots" if engine.kind == "llama.cpp" else "ranks"
     sizes = {
         "block size": engine.block_tokens,
@@ -139,7 +141,7 @@ def _introduce(engine: "Engine", quiet: bool) -> None:
         say(f"{engine.url}: {engine.kind} engine, {engine.model}, {', '.join(known)}")
     if not engine.caching:
         warn(f"prefix caching is switched off at {engine.url}")
-    if engine.clears_idle_slots:
+    if usable_caches(engine) < engine.caches:
         warn(
             f"{engine.url} empties its idle slots, so only one is used; "
             f"start it with `--parallel {engine.caches}` to use them all"
@@ -168,10 +170,16 @@ def _send(label: str, prompts: Iterable["Prompt"], total: int, **options: Any) -
 
 
 def _caution(results: list["Result"], engines: list["Engine"], kept: bool) -> None:
+    from hropedb.export.engines import REPORT_FLAGS
+
     silent = {r.engine for r in results if r.error is None and r.cached_tokens is None}
     for engine in engines:
         if engine.url in silent:
-            remedy = f"; start it with {engine.report_flag}" if engine.report_flag else ""
+            remedy = (
+                f"; start it with {REPORT_FLAGS[engine.kind]}"
+                if engine.kind in REPORT_FLAGS
+                else ""
+            )
             warn(f"{engine.url} reports no cached tokens{remedy}")
     if kept and (cut := sum(result.finish_reason == "length" for result in results)):
         warn(f"answers cut short by --max-tokens or the context: {cut:,}")

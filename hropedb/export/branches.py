@@ -1,6 +1,5 @@
 """Stored branches as prompts, in the order that computes each shared prefix once."""
 
-import json
 from array import array
 from collections.abc import Iterable, Sequence
 from os import PathLike
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 from hropedb.errors import InvalidInputError, NotFoundError
 from hropedb.export.hits import shared_with_previous
 from hropedb.export.local_tokenizer import as_tokenizer
+from hropedb.export.messages import as_chat
 from hropedb.export.prefixes import forks
 from hropedb.export.prompt import Prompt, PromptSet
 from hropedb.export.tokenizer import Tokenizer
@@ -135,7 +135,7 @@ def _entry(id: str, snapshot: Snapshot, tokenizer: Tokenizer | None) -> _Entry:
     content = snapshot.read()
     if not isinstance(content, str):
         return _Entry(array("I", content), id, [])
-    chat = _as_chat(content)
+    chat = as_chat(content)
     messages = chat or [{"role": "user", "content": content}]
     if tokenizer is None:
         return _Entry(content, id, messages)
@@ -144,21 +144,3 @@ def _entry(id: str, snapshot: Snapshot, tokenizer: Tokenizer | None) -> _Entry:
     except InvalidInputError as error:
         raise InvalidInputError(f"{id}: {error}") from error
     return _Entry(array("I", ids), id, messages)
-
-
-def _as_chat(text: str) -> list[dict[str, Any]] | None:
-    """The messages of a document that holds one to a line, and nothing else."""
-    try:
-        messages = [json.loads(line) for line in text.split("\n") if line.strip()]
-    except (ValueError, RecursionError):
-        return None
-    return messages if all(map(_is_message, messages)) else None
-
-
-def _is_message(value: object) -> bool:
-    if not isinstance(value, dict) or not isinstance(value.get("role"), str):
-        return False
-    content = value.get("content") or ""
-    return isinstance(content, str) or (
-        isinstance(content, Sequence) and all(isinstance(part, dict) for part in content)
-    )

@@ -6,7 +6,8 @@ from functools import cached_property
 from typing import Any
 
 from hropedb.export.local_tokenizer import piece_bytes
-from hropedb.export.tokenizer import Message, Tokenizer
+from hropedb.export.messages import Message
+from hropedb.export.tokenizer import Tokenizer
 
 Post = Callable[[str, dict[str, Any]], Any]
 

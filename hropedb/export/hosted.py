@@ -9,7 +9,7 @@ from typing import Any
 
 from hropedb.errors import InvalidInputError
 from hropedb.export.breakpoints import Block, choose_marks
-from hropedb.export.local_tokenizer import call_arguments
+from hropedb.export.messages import is_text, tool_calls
 from hropedb.export.prompt import Prompt, estimate_tokens
 
 Json = dict[str, Any]
@@ -115,18 +115,17 @@ def _anthropic_blocks(prompt: Prompt) -> list[tuple[str, Json]]:
     blocks: list[tuple[str, Json]] = []
     for message in _in_blocks(prompt):
         role, content = message["role"], message.get("content") or []
-        if any(block.get("type") != "text" for block in content):
+        if not all(map(is_text, content)):
             raise InvalidInputError(f"{prompt.id}: only text and tool calls can go to Anthropic")
-        content = [block for block in content if block.get("text", "").strip()]
+        content = [block for block in content if block["text"].strip()]
         if role == "tool":
             result = {"type": "tool_result", "tool_use_id": message.get("tool_call_id")}
             role, content = "user", [result | {"content": content}]
         elif role in ("system", "developer"):  # Anthropic has a place for them only at the start
             role = "system" if not blocks or blocks[-1][0] == "system" else "user"
-        for call in message.get("tool_calls") or ():
-            arguments = call_arguments(call)
+        for call in tool_calls(message):
             use = {"type": "tool_use", "id": call.get("id"), "name": call["function"].get("name")}
-            content.append(use | {"input": arguments})
+            content.append(use | {"input": call["function"]["arguments"]})
         blocks += [(role, block) for block in content]
     if not blocks or blocks[-1][0] == "system":
         raise InvalidInputError(f"{prompt.id} has no user message, and Anthropic needs one")

@@ -1,19 +1,17 @@
-"""A tokenizer and chat template in Hugging Face's format, from the model hub or a folder."""
+"""A tokenizer in Hugging Face's format, from the model hub or a folder."""
 
-import json
 import os
 import re
-from collections.abc import Callable, Sequence
-from datetime import datetime
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NoReturn
 
 from hropedb.errors import InvalidInputError, NotFoundError, UnavailableError
-from hropedb.export.tokenizer import Message, Tokenizer
+from hropedb.export.chat_template import chat_renderer
+from hropedb.export.messages import Message, for_template
+from hropedb.export.tokenizer import Tokenizer
 
 _FILES = ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja", "chat_template.json")
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
-_GENERATION_TAG = re.compile(r"(\{%[-+]?\s*)(end)?generation(\s*[-+]?%\})")
 
 # Byte-level vocabularies spell each visible Latin-1 byte as itself, and the others from U+0100 up.
 _VISIBLE = [byte for byte in range(256) if chr(byte).isprintable() and byte != 0x20]
@@ -86,7 +84,7 @@ class _LocalTokenizer(Tokenizer):
             spec = tokenizers.Tokenizer.from_str(file.read_text(encoding="utf-8-sig"))
             spec.padding = spec.truncation = None
             self._compiled = spec.compile()
-            self._render = _chat_renderer(name, file.parent)
+            self._render = chat_renderer(name, file.parent)
         except ValueError as error:
             raise InvalidInputError(f"the tokenizer {name!r} can't be read: {error}") from error
         self._added = self._compiled.added_tokens
@@ -98,7 +96,7 @@ class _LocalTokenizer(Tokenizer):
         return self._compiled.encode(text).ids
 
     def encode_chat(self, messages: Sequence[Message]) -> list[int]:
-        messages = [_for_template(message) for message in messages]
+        messages = [for_template(message) for message in messages]
         if self._render is None:  # a base model reads the messages as paragraphs
             return self.encode("\n\n".join(message["content"] for message in messages))
         return self._encode_bare(self._render(messages))
@@ -116,80 +114,3 @@ class _LocalTokenizer(Tokenizer):
 
     def _is_control(self, token: int) -> bool:
         return token in self._added and self._added[token].special
-
-
-def _for_template(message: Message) -> Message:
-    """What engines do first: content becomes a string, and tool arguments become objects."""
-    content = message.get("content") or ""
-    if not isinstance(content, str):
-        if not all(isinstance(part, dict) and part.get("type") == "text" for part in content):
-            raise InvalidInputError("only messages of text can be turned into token ids")
-        content = "\n".join(part["text"] for part in content)
-    prepared = {**message, "content": content}
-    if prepared.pop("tool_calls", None):
-        prepared["tool_calls"] = [
-            {**call, "function": {**call["function"], "arguments": call_arguments(call)}}
-            for call in message["tool_calls"]
-        ]
-    return prepared
-
-
-def call_arguments(call: Message) -> Any:
-    """The arguments of an OpenAI tool call, which arrive as a string of JSON."""
-    try:
-        arguments = call["function"].get("arguments") or {}
-        return json.loads(arguments) if isinstance(arguments, str) else arguments
-    except (KeyError, TypeError, AttributeError, ValueError) as error:
-        raise InvalidInputError("a tool call needs a function whose arguments are JSON") from error
-
-
-def _chat_renderer(name: str, folder: Path) -> Callable[[Sequence[Message]], str] | None:
-    """Renders the model's chat template in a sandbox, with what Transformers offers to one."""
-    import jinja2.sandbox
-
-    def read(file: str) -> str:
-        return (folder / file).read_text("utf-8-sig") if (folder / file).is_file() else ""
-
-    config = json.loads(read("tokenizer_config.json") or "{}")
-    source = (
-        read("chat_template.jinja")
-        or config.get("chat_template")
-        or json.loads(read("chat_template.json") or "{}").get("chat_template")
-    )
-    if isinstance(source, list):
-        source = {entry["name"]: entry["template"] for entry in source}.get("default")
-    if not source:
-        return None
-
-    def refuse(reason: str) -> NoReturn:
-        raise jinja2.TemplateError(reason)
-
-    def to_json(value: object, ensure_ascii: bool = False, **options: Any) -> str:
-        return json.dumps(value, ensure_ascii=ensure_ascii, **options)
-
-    sandbox = jinja2.sandbox.ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-    )
-    sandbox.filters["tojson"] = to_json
-    sandbox.globals |= {"raise_exception": refuse, "strftime_now": datetime.now().strftime}
-    sandbox.globals |= {
-        key: value["content"] if isinstance(value, dict) else value
-        for key, value in config.items()
-        if key.endswith("_token") and isinstance(value, str | dict)
-    }
-    try:
-        # `generation` blocks only mark what to train on.
-        template = sandbox.from_string(_GENERATION_TAG.sub(r"\1\2with\3", source))
-    except jinja2.TemplateSyntaxError as error:
-        raise ValueError(f"line {error.lineno} of its chat template: {error.message}") from error
-
-    def render(messages: Sequence[Message]) -> str:
-        opens_turn = messages[-1]["role"] != "assistant"
-        try:
-            return template.render(
-                messages=messages, tools=None, documents=None, add_generation_prompt=opens_turn
-            )
-        except (jinja2.TemplateError, TypeError) as error:
-            raise InvalidInputError(f"the chat template of {name} refuses: {error}") from error
-
-    return render

@@ -89,7 +89,7 @@ def _parse(line: bytes) -> Result:
 
 def _line(result: Result) -> bytes:
     record = asdict(result) | {"chunk_spans": [span._asdict() for span in result.chunk_spans]}
-    return json.dumps(record).encode() + b"\n"
+    return json.dumps(record, default=str).encode() + b"\n"
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import threading
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from os import PathLike
 from pathlib import Path
@@ -15,7 +15,8 @@ from queue import SimpleQueue
 from typing import Any
 
 from hropedb.errors import InvalidInputError, UnavailableError
-from hropedb.export.engines import Completion, Engine, RefusedError
+from hropedb.export.connection import RefusedError
+from hropedb.export.engines import Completion, Engine, complete, usable_caches
 from hropedb.export.hits import BlockCache, Cache, SlotCache, shared_with_previous
 from hropedb.export.lanes import Lane
 from hropedb.export.prompt import Prompt, ids_of
@@ -43,7 +44,7 @@ class _Route:
     lane: Lane
     model: Cache | None
     params: dict[str, Any]
-    first_params: dict[str, Any] = field(default_factory=dict)
+    first_params: dict[str, Any]
 
 
 def run(
@@ -91,6 +92,10 @@ def _check(engines: list[Engine], params: dict[str, Any], concurrency: int) -> N
         )
     if reserved := [name for name in _RESERVED_PARAMS if name in params]:
         raise InvalidInputError(f"the parameter {reserved[0]} is set by the run itself")
+    try:
+        json.dumps(params, allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise InvalidInputError(f"the parameters are not JSON: {error}") from error
     for name, value in (("max_tokens", params["max_tokens"]), ("concurrency", concurrency)):
         if type(value) is not int or value < 1:
             raise InvalidInputError(f"{name} must be a whole number from 1 up, not {value!r}")
@@ -133,9 +138,7 @@ def _serve(
         params = params | {"cache_salt": secrets.token_hex(16)}
     lost: dict[Engine, UnavailableError] = {}
     while waiting:
-        caches = [
-            (e, cache) for e in engines if e not in lost for cache in range(_usable_caches(e))
-        ]
+        caches = [(e, cache) for e in engines if e not in lost for cache in range(usable_caches(e))]
         if not caches:
             raise UnavailableError(f"{lost.popitem()[1]}; {len(waiting):,} prompts are unanswered")
         shares = zip(caches, _split(list(waiting), len(caches)), strict=False)
@@ -143,11 +146,6 @@ def _serve(
         for job, result in _dispatch(routes, lost):
             del waiting[job]
             yield result
-
-
-def _usable_caches(engine: Engine) -> int:
-    """Slots that are emptied whenever they pause would lose their runs' hits: one does better."""
-    return 1 if engine.clears_idle_slots else engine.caches
 
 
 def _split(jobs: list[_Job], ways: int) -> list[list[_Job]]:
@@ -194,7 +192,8 @@ def _dispatch(
     def send(route: _Route, index: int, params: dict[str, Any]) -> None:
         outcome: Completion | Exception
         try:
-            outcome = route.engine.complete(
+            outcome = complete(
+                route.engine,
                 route.jobs[index].ids,
                 params,
                 cache=route.cache,

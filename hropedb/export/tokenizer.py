@@ -8,15 +8,14 @@ some tokenizers add it, but neither touches the rest.
 
 from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import Any
 
 from hropedb.errors import InvalidInputError
+from hropedb.export.messages import Message
 from hropedb.export.template import Part
 
-Message = Mapping[str, Any]
 Range = tuple[int, int]
 
 _WHITE_SPACE = b" \t\n\r\v\f"

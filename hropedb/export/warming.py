@@ -5,10 +5,11 @@ from collections.abc import Iterable
 
 from hropedb.errors import InvalidInputError
 from hropedb.export.branches import SharedPrefix
-from hropedb.export.engines import Engine
+from hropedb.export.engines import Engine, complete
 from hropedb.export.hits import shared_with_previous
 from hropedb.export.prefixes import best_for_blocks, best_for_slots, forks
 from hropedb.export.prompt import Prompt, ids_of
+from hropedb.planner.problem import whole_number
 from hropedb.rope.value import Rope
 
 _ONE_TOKEN = {"max_tokens": 1}  # vLLM refuses 0
@@ -19,8 +20,7 @@ def warm(prompts: Iterable[Prompt], engine: Engine, budget_tokens: int) -> list[
 
     Each data-parallel rank gets the same prefixes, and the whole budget.
     """
-    if budget_tokens < 1:
-        raise InvalidInputError(f"the budget must be at least 1 token, not {budget_tokens}")
+    budget_tokens = whole_number("the budget", budget_tokens, 1)
     if not engine.caching:
         raise InvalidInputError(f"prefix caching is switched off at {engine.url}")
     longest = engine.context_tokens - 1 if engine.context_tokens else None
@@ -35,7 +35,7 @@ def warm(prompts: Iterable[Prompt], engine: Engine, budget_tokens: int) -> list[
         loads = [(rank, fork) for rank in range(engine.caches) for fork in chosen]
     prefixes = {fork: entries[fork.users.start][0][: fork.length] for fork in chosen}
     for cache, fork in loads:
-        engine.complete(prefixes[fork], _ONE_TOKEN, cache=cache)
+        complete(engine, prefixes[fork], _ONE_TOKEN, cache=cache)
     return [
         SharedPrefix(fork.length, Rope(ids).fingerprint, [entries[user][1] for user in fork.users])
         for fork, ids in prefixes.items()

@@ -6,6 +6,7 @@ import time
 import pytest
 
 from hropedb import AccessError, InvalidInputError, UnavailableError, export
+from hropedb.export.engines import usable_caches
 from tests.engines.servers import counter, llama_server, model_folder
 from tests.engines.workloads import (
     HROPEDB,
@@ -81,7 +82,7 @@ def test_a_server_that_empties_idle_slots_loses_no_hit():
                 small_prompts(engine.tokenizer, 16), engine, params={"max_tokens": 1}, cold=True
             )
         )
-        assert engine.clears_idle_slots
+        assert usable_caches(engine) == 1 < engine.caches
     assert [r.cached_tokens for r in results] == [r.predicted_cached_tokens for r in results]
 
 

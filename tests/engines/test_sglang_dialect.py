@@ -6,6 +6,7 @@ It shows that the runner speaks that dialect and sends leaders first. It says no
 import json
 import threading
 import time
+from uuid import UUID
 
 import pytest
 
@@ -34,6 +35,7 @@ class StandIn:
             return 200, {}, {"data": [{"id": "m", "owned_by": self.owner, "max_model_len": 4096}]}
         if path == "/server_info":
             info = {"page_size": 16, "dp_size": 2, "max_total_num_tokens": 10**6}
+            info["enable_cache_report"] = self.reports
             return 200, {}, info | {"tokenizer_path": str(model_folder())}
         ids, held = body["prompt"], self.held[headers["X-Data-Parallel-Rank"]]
         if len(ids) + body["max_tokens"] > 4096:
@@ -48,7 +50,9 @@ class StandIn:
         with self.lock:
             held.append(ids)
             self.running -= 1
-        cached = {"cached_tokens": min(shared, len(ids) - 1) // 16 * 16} if self.reports else None
+        count = min(shared, len(ids) - 1) // 16 * 16
+        is_left_out = not self.reports or (self.owner == "sglang" and count == 0)
+        cached = None if is_left_out else {"cached_tokens": count}
         events = [
             {"choices": [{"text": "one\u2028two", "finish_reason": "stop"}]},
             {"choices": [], "usage": {"prompt_tokens_details": cached}},
@@ -77,6 +81,23 @@ def test_a_busy_engine_is_asked_again():
     with answering(sglang := StandIn(refusals=refusals)) as url, export.Engine(url) as engine:
         [result] = export.run([export.Prompt("q", [], [1, 2, 3])], engine)
     assert result.error is None and not sglang.refusals
+
+
+@pytest.mark.parametrize("value", [float("nan"), {1, 2}], ids=["nan", "set"])
+def test_parameters_must_be_json(value):
+    with (
+        answering(StandIn()) as url,
+        export.Engine(url) as engine,
+        pytest.raises(InvalidInputError, match="not JSON"),
+    ):
+        list(export.run([export.Prompt("q", [], [1, 2, 3])], engine, params={"seed": value}))
+
+
+def test_any_chunk_id_can_be_recorded(tmp_path):
+    prompt = export.Prompt("q", [], [1, 2, 3], [export.ChunkSpan(UUID(int=7), 0, 2)])
+    with answering(StandIn()) as url, export.Engine(url) as engine:
+        list(export.run([prompt], engine, output=tmp_path / "out"))
+    assert json.loads((tmp_path / "out").read_text())["chunk_spans"][0]["id"] == str(UUID(int=7))
 
 
 def test_a_missing_count_is_never_shown_as_zero():

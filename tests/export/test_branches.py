@@ -127,3 +127,23 @@ def test_real_transcripts_with_tool_calls(embedded, smol, tmp_path):
             json.loads(call["function"]["arguments"]) for call in calls
         ]
         assert [b["tool_use_id"] for b in blocks if "tool_use_id" in b] == [c["id"] for c in calls]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"tool_calls": [{"name": "search", "args": {}}]},
+        {"tool_calls": ["search"]},
+        {"tool_calls": 1},
+        {"content": [{"type": "text"}]},
+        {"content": [{"type": "text", "text": None}]},
+    ],
+)
+def test_a_malformed_message_is_refused(embedded, smol, tmp_path, fields):
+    chat = [embedded.put("chat", json.dumps({"role": "assistant", "content": "Hi"} | fields))]
+    with pytest.raises(InvalidInputError, match=r"tool call|of text"):
+        export.branch_prompts(chat, tokenizer=smol)
+    with pytest.raises(InvalidInputError, match="tool call"):
+        export.write(
+            export.branch_prompts(chat), tmp_path / "out", export.FileFormat("anthropic", "m")
+        )

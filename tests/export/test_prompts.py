@@ -217,3 +217,9 @@ def test_a_folder_without_a_tokenizer_is_named(tmp_path):
     (tmp_path / "tokenizer.json").write_text("{")
     with pytest.raises(InvalidInputError, match="can't be read"):
         export.load_tokenizer(tmp_path)
+
+
+def test_a_tokenizer_with_a_malformed_config_is_refused(sentencepiece_folder):
+    (sentencepiece_folder / "tokenizer_config.json").write_text("[]")
+    with pytest.raises(InvalidInputError, match="is not an object"):
+        export.load_tokenizer(sentencepiece_folder)

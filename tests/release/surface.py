@@ -21,10 +21,7 @@ MADE_BY_USERS = {
     "Template",
 }
 SHARED_INSIDE_A_PACKAGE = {
-    "clears_idle_slots",
-    "complete",
     "open_transaction",
-    "report_flag",
     "write_change",
 }
 
