@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import httpx
 
 from hropedb.errors import InvalidInputError, UnavailableError
-from hropedb.export.engines import BUSY_STATUSES, TIMEOUT, engine_address, key_headers
+from hropedb.export.connection import BUSY_STATUSES, TIMEOUT, engine_address, key_headers
 from hropedb.export.tokenizer import Tokenizer
 from hropedb.planner import OnlinePlanner
 from hropedb.server import logs
