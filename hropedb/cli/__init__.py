@@ -13,6 +13,7 @@ from hropedb.errors import HropeError
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """A failure is one line on standard error, and exit status 1, or 2 for a mistake in usage."""
+    _stand_in_for_closed_streams()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     status, cause = 1, ""
@@ -39,6 +40,13 @@ def _run(words: Sequence[str]) -> tuple[int, str]:
         return app.run(words)
     finally:
         sys.stdout.flush()
+
+
+def _stand_in_for_closed_streams() -> None:
+    """Output to one is dropped. Reading one fails, rather than pass for an empty file."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_WRONLY), mode))
 
 
 def _drop_unwritable_output() -> None:

@@ -85,5 +85,7 @@ def run(words: Sequence[str]) -> tuple[int, str]:
         error.show()
         return error.exit_code, ""
     except click.ClickException as error:
+        if isinstance(error, click.NoSuchOption) and error.option_name in ("--store", "--token"):
+            return error.exit_code, f"{error.option_name} goes before the command"
         return error.exit_code, " ".join(error.format_message().split())
     return 0, ""

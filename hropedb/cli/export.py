@@ -10,7 +10,7 @@ import click
 
 from hropedb.cli import prompting as shared
 from hropedb.cli.output import json_flag, print_figures, print_json, progress, say, warn
-from hropedb.cli.parameters import WholeNumber, flag, gathered
+from hropedb.cli.parameters import WholeNumber, flag, gathered, output_path
 from hropedb.cli.workload import (
     Planning,
     Workload,
@@ -70,7 +70,7 @@ _target_options = gathered(
     click.option(
         "--output",
         "-o",
-        type=Path,
+        type=output_path,
         required=True,
         metavar="FILE",
         help="The file to write, or - for standard output.",

@@ -13,6 +13,7 @@ from hropedb import Conflict, InvalidInputError, MergeConflictError, Snapshot
 from hropedb.cli import options
 from hropedb.cli.connection import open_store
 from hropedb.cli.output import json_flag, print_json
+from hropedb.cli.parameters import file_path
 from hropedb.cli.snapshots import as_bytes, as_json, print_head, short
 from hropedb.sdk.inputs import WriteOptions
 
@@ -26,7 +27,7 @@ commands = click.Group()
 @click.option(
     "--output",
     "-o",
-    type=Path,
+    type=file_path,
     metavar="FILE",
     help="On a conflict, write it all here, with markers.",
 )

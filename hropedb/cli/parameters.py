@@ -1,8 +1,10 @@
 """Small tools for declaring Click parameters."""
 
+import sys
 from collections.abc import Callable
 from functools import reduce, wraps
 from inspect import signature
+from pathlib import Path
 from typing import Any, get_args
 
 import click
@@ -18,6 +20,23 @@ class WholeNumber(click.IntRange):
 
     def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str:
         return "N"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        if (number := int(super().convert(value, param, ctx))) > sys.maxsize:
+            self.fail(f"{number} is too large.", param, ctx)
+        return number
+
+
+def output_path(text: str) -> Path:
+    """Standard output is `-` under either name, so that no summary is mixed into it."""
+    return Path("-" if text == "/dev/stdout" else text)
+
+
+def file_path(text: str) -> Path:
+    """For an output that is read back."""
+    if text == "-":
+        raise ValueError("name a file, since this one is read again later")
+    return Path(text)
 
 
 def one_of(literal: Any) -> click.Choice[str]:

@@ -12,7 +12,7 @@ import click
 
 from hropedb.cli.connection import open_store
 from hropedb.cli.output import counted, json_flag, print_json, print_table, progress, warn
-from hropedb.cli.parameters import flag
+from hropedb.cli.parameters import flag, output_path
 from hropedb.cli.workload import (
     Planning,
     Workload,
@@ -43,11 +43,13 @@ _UNITS = {
 @click.option(
     "--output",
     "-o",
-    type=Path,
+    type=output_path,
     metavar="FILE",
     help="Write the planned requests, in serving order.",
 )
-@click.option("--report", type=Path, metavar="FILE", help="Write a self-contained HTML page.")
+@click.option(
+    "--report", type=output_path, metavar="FILE", help="Write a self-contained HTML page."
+)
 @json_flag
 def plan(
     workload: Workload,

@@ -9,7 +9,7 @@ import click
 
 from hropedb.cli import prompting as shared
 from hropedb.cli.output import json_flag, print_json, print_table, progress, say, warn
-from hropedb.cli.parameters import WholeNumber, flag
+from hropedb.cli.parameters import WholeNumber, file_path, flag
 from hropedb.cli.workload import Planning, Workload, planning_options, workload_options
 
 if TYPE_CHECKING:
@@ -39,7 +39,11 @@ _COLUMNS = {
 @workload_options
 @_engines
 @click.option(
-    "--output", "-o", type=Path, metavar="FILE", help="Keep the answers here, and resume from it."
+    "--output",
+    "-o",
+    type=file_path,
+    metavar="FILE",
+    help="Keep the answers here, and resume from it.",
 )
 @flag("--compare", help="Also run the input order. Both runs start cold.")
 @flag("--cold", help="Reuse nothing cached before this run.")

@@ -34,6 +34,10 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         if target.exists():
             partial.chmod(target.stat().st_mode)
         partial.replace(target)
+    except OSError as error:
+        if error.filename == str(partial):  # a name that the user never gave
+            error.filename = str(path)
+        raise
     finally:
         partial.unlink(missing_ok=True)
 

@@ -116,6 +116,10 @@ def test_edit_by_flags_by_unique_string_and_by_file(cli):
         ("edit doc -", b'{"edits": [], "unit": []}', "unit"),
         ("serve --gc-hours nan", b"", "--gc-hours"),
         ("plan - -o - --json", b"", "both write to standard output"),
+        ("ls --store elsewhere", b"", "--store goes before the command"),
+        ("reflog doc --all -n 99999999999999999999", b"", "too large"),
+        ("merge doc main -o -", b"", "name a file"),
+        ("run - --engine nowhere -o -", b"", "name a file"),
         ("branch doc new", b"", "use fork"),
         ("fork doc main", b"", "already has"),
         ("reflog doc nope", b"", "no branch or tag"),
@@ -166,6 +170,22 @@ def test_a_read_imports_nothing_heavy_and_is_quiet_about_a_closed_pipe(cli, word
     assert "lmdb" in imported
     assert not imported & heavy
     assert not any("hropedb.planner" in line for line in lines)
+
+
+def test_closed_standard_streams(cli):
+    def run(words):
+        shell = ["sh", "-c", f'"$0" -m hropedb --store "$1" {words}', sys.executable, cli.store]
+        return subprocess.run(shell, capture_output=True, text=True)
+
+    cli.put("doc", b"kept")
+    assert run("stats >&- 2>&-").returncode == 0
+    assert run("put doc - <&-").stderr == "hropedb: Bad file descriptor\n"
+    assert cli("cat", "doc") == b"kept"
+
+
+def test_output_to_dev_stdout_has_no_summary_in_it(cli):
+    planned = cli("plan", "-", "-o", "/dev/stdout", stdin=b'["a"]\n["a"]')
+    assert [json.loads(line)["chunks"] for line in planned.splitlines()] == [["a"], ["a"]]
 
 
 def test_a_token_comes_from_the_option_or_the_environment(cli, cli_for, monkeypatch):

@@ -206,3 +206,14 @@ def test_the_command_does_not_overwrite_its_input(tmp_path):
     )
     assert "is an input" in refusal.stderr
     assert read_lines(requests) == [{"id": 1, "chunks": []}]
+
+
+def test_a_file_that_cannot_be_made_is_named_as_the_user_named_it(tmp_path, monkeypatch):
+    def refuse(path, *_):
+        raise PermissionError(13, "Permission denied", str(path))
+
+    prompts = export.prompts([["a"]], {"a": "Alpha"})
+    monkeypatch.setattr(type(tmp_path), "open", refuse)
+    with pytest.raises(PermissionError) as refusal:
+        export.write(prompts, tmp_path / "out", export.FileFormat("openai", "m"))
+    assert refusal.value.filename == str(tmp_path / "out")
