@@ -9,7 +9,7 @@ from hropedb.export.engines import Engine, complete
 from hropedb.export.hits import shared_with_previous
 from hropedb.export.prefixes import best_for_blocks, best_for_slots, forks
 from hropedb.export.prompt import Prompt, ids_of
-from hropedb.planner.problem import whole_number
+from hropedb.planner.checks import whole_number
 from hropedb.rope.value import Rope
 
 _ONE_TOKEN = {"max_tokens": 1}  # vLLM refuses 0

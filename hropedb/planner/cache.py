@@ -6,7 +6,8 @@ from typing import NamedTuple
 from hropedb.limits import CHUNK_TOKENS
 from hropedb.planner import kernels
 from hropedb.planner._native import ffi, lib
-from hropedb.planner.problem import Problem, one_of, whole_number
+from hropedb.planner.checks import one_of, whole_number
+from hropedb.planner.problem import Problem
 
 _POLICIES = {
     "schedule": lib.HPLAN_IN_ORDER,

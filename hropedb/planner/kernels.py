@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from hropedb.errors import InvalidInputError, LimitError
 from hropedb.limits import EXACT_REQUESTS
 from hropedb.planner._native import ffi, lib
-from hropedb.planner.problem import Problem, one_of, view, whole_number
+from hropedb.planner.checks import one_of, whole_number
+from hropedb.planner.problem import NO_MEMORY, Problem, view
 
 # In the order of hplan_method.
 METHODS = ("input", "frequency", "hitting-set", "greedy", "interval", "anneal", "exact", "auto")
@@ -80,7 +81,7 @@ def call(kernel: Callable[..., int], problem: Problem, *rest: Any, is_light: boo
     else:
         status = _interruptibly(run)
     if status == lib.HPLAN_NO_MEMORY:
-        raise MemoryError("the planner ran out of memory")
+        raise MemoryError(NO_MEMORY)
     if status == lib.HPLAN_TOO_LARGE:
         raise LimitError(
             f"{EXACT_REQUESTS.error()}: more distinct requests than that are linked by shared "
@@ -95,7 +96,7 @@ def call(kernel: Callable[..., int], problem: Problem, *rest: Any, is_light: boo
 
 def owned(handle: Any, free: Callable[[Any], None]) -> Any:
     if handle == ffi.NULL:
-        raise MemoryError("the planner ran out of memory")
+        raise MemoryError(NO_MEMORY)
     return ffi.gc(handle, free)
 
 

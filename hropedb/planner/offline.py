@@ -6,8 +6,9 @@ from itertools import chain, islice
 from typing import Any
 
 from hropedb.planner import cache, kernels
+from hropedb.planner.checks import one_of, whole_number
 from hropedb.planner.live import LiveTrie
-from hropedb.planner.problem import Problem, Requests, Weights, one_of, whole_number
+from hropedb.planner.problem import Problem, Requests, Weights
 from hropedb.planner.result import Plan
 
 

@@ -6,16 +6,20 @@ from contextlib import suppress
 from functools import reduce
 from itertools import count, islice, pairwise
 from operator import countOf, iadd, itemgetter
-from typing import Any, NamedTuple, Self, SupportsIndex
+from typing import Any, NamedTuple, Self
 
 from hropedb.errors import InvalidInputError
 from hropedb.limits import CHUNK_TOKENS, CHUNKS_PER_REQUEST, REQUESTS_PER_PLAN
 from hropedb.planner._native import ffi, lib
+from hropedb.planner.checks import whole_number
 
 Requests = Iterable[Iterable[Hashable]]
 Weights = Mapping[Any, int] | None
 
+NO_MEMORY = "the planner ran out of memory"
+
 _ROWS_A_BATCH = 10_000  # Ctrl-C is noticed between batches
+_PLAIN = {list, tuple}
 _C_TYPES = {"I": "uint32_t[]", "Q": "uint64_t[]"}
 
 
@@ -33,11 +37,12 @@ class Problem(NamedTuple):
             raise InvalidInputError(f"requests must be a sequence, not {type(requests).__name__}")
         firsts: dict[Hashable, int] = {}
         starts, chunks = array("I", [0]), array("I")
-        unread = iter(requests)
+        # An iterator's request may be good only until the next, as with `groupby`.
+        unread = iter(requests) if type(requests) in _PLAIN else map(_distinct, count(), requests)
         while rows := list(islice(unread, _ROWS_A_BATCH)):
             _add_rows(rows, firsts, starts, chunks)
         if lib.hplan_number(len(starts) - 1, view(starts), view(chunks)) != lib.HPLAN_OK:
-            raise MemoryError("the planner ran out of memory")
+            raise MemoryError(NO_MEMORY)
         ids = list(firsts)
         problem = cls(ids, _weigh(ids, weights), starts, chunks[: starts[-1]])
         measures = problem._measures()
@@ -79,21 +84,6 @@ def view(items: "array[int]") -> Any:
     return ffi.from_buffer(_C_TYPES[items.typecode], items)
 
 
-def whole_number(name: str, value: object, least: int) -> int:
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    if isinstance(value, bool) or not isinstance(value, SupportsIndex) or int(value) < least:
-        raise InvalidInputError(f"{name} must be a whole number from {least} up, not {value!r:.80}")
-    return int(value)
-
-
-def one_of(name: str, value: object, choices: Sequence[str]) -> int:
-    """Returns the position of the choice."""
-    if value not in choices:
-        raise InvalidInputError(f"{name} must be one of {', '.join(choices)}, not {value!r:.80}")
-    return choices.index(value)
-
-
 def _add_rows(
     rows: list[Any], firsts: dict[Hashable, int], sizes: "array[int]", chunks: "array[int]"
 ) -> None:
@@ -103,7 +93,7 @@ def _add_rows(
     """
     before = len(sizes) - 1
     REQUESTS_PER_PLAN.check(before + len(rows))
-    if not set(map(type, rows)) <= {list, tuple}:
+    if not set(map(type, rows)) <= _PLAIN:
         rows = list(map(_distinct, count(before), rows))
     flat: list[Hashable] = reduce(iadd, rows, [])
     try:
@@ -112,10 +102,12 @@ def _add_rows(
         for index, row in enumerate(rows, before):
             _distinct(index, row)  # says which
         raise
-    sizes.fromlist(list(map(len, rows)))
+    if sum(lengths := list(map(len, rows))) != len(flat):  # the kernels trust these
+        raise InvalidInputError("the requests were changed while they were being read")
+    sizes.fromlist(lengths)
 
 
-def _distinct(index: int, request: Iterable[Hashable]) -> dict[Hashable, None]:
+def _distinct(index: int, request: Iterable[Hashable]) -> list[Hashable]:
     if isinstance(request, str | bytes | Mapping):
         raise InvalidInputError(
             f"request {index} must be a sequence of chunk ids, not {type(request).__name__}"
@@ -123,7 +115,7 @@ def _distinct(index: int, request: Iterable[Hashable]) -> dict[Hashable, None]:
     if isinstance(request, set | frozenset):  # whose own order differs from run to run
         request = sorted(request, key=repr)
     try:
-        return dict.fromkeys(request)
+        return list(dict.fromkeys(request))
     except TypeError as error:
         raise InvalidInputError(
             f"request {index} must be a sequence of hashable chunk ids: {error}"

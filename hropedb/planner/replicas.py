@@ -9,8 +9,9 @@ from itertools import accumulate, pairwise
 from operator import sub
 
 from hropedb.limits import REQUESTS_PER_PLAN
+from hropedb.planner.checks import whole_number
 from hropedb.planner.kernels import Served
-from hropedb.planner.problem import Problem, whole_number
+from hropedb.planner.problem import Problem
 
 
 def cut_points(costs: Sequence[int], shared: Sequence[int], count: int) -> list[int]:

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+from itertools import groupby
 
 import numpy as np
 import pytest
@@ -94,6 +95,22 @@ def test_a_long_log_keeps_its_numbering_and_drops_repeats():
     assert plan([["a"] * 2000]).orders == [["a"]]
     with pytest.raises(InvalidInputError, match="request 25000 must be a sequence of hashable"):
         plan([*requests, [1, [2]]])
+
+
+def test_each_request_of_an_iterator_is_read_before_the_next():
+    groups = (hits for _, hits in groupby(["a1", "a2", "b1"], key=lambda hit: hit[0]))
+    assert plan(groups).orders == [["a1", "a2"], ["b1"]]
+
+
+def test_requests_that_change_meanwhile_are_refused():
+    class Growing:
+        def __hash__(self):
+            request.append("more")
+            return 0
+
+    request = [Growing()]
+    with pytest.raises(InvalidInputError, match="were changed"):
+        plan([request])
 
 
 def test_the_heaviest_chunks_overflow_nothing():
