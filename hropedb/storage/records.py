@@ -3,7 +3,6 @@
 import threading
 import time
 import zlib
-from functools import lru_cache
 from hashlib import sha256
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -11,6 +10,7 @@ import msgpack
 
 from hropedb.errors import CorruptionError
 from hropedb.rope.content import KINDS, Kind
+from hropedb.storage.recent import Recent
 
 FORMAT_VERSION = 1
 
@@ -99,6 +99,9 @@ class Move(NamedTuple):
     note: Note
 
 
+_records = Recent[tuple[str, bytes], "Record"](128)
+
+
 class Record(NamedTuple):
     """A snapshot. Its time is later than that of each parent, so time order is ancestry order."""
 
@@ -126,18 +129,25 @@ class Record(NamedTuple):
             )
         )
 
+    def sealed(self) -> "tuple[Record, bytes]":
+        """This record with the id that it hashes to, and its body."""
+        stored = self.doc, self.body()
+        return _records.note(stored, Record(snapshot_id(*stored), *self[1:])), stored[1]
+
     @staticmethod
-    @lru_cache(maxsize=128)
     def from_body(doc: str, body: bytes, id_prefix: str) -> "Record":
         """Decodes a stored record, whose id must begin as its key says."""
-        snapshot = snapshot_id(doc, body)
+        record = _records.get((doc, body))
+        snapshot = record.id if record else snapshot_id(doc, body)
         if not snapshot.startswith(id_prefix):
             raise CorruptionError(f"snapshot {id_prefix} of {doc!r} is damaged")
-        kind, root, length, size, parents, time_us, *note = unpack(body, "a snapshot")
-        ids = tuple(map(bytes.hex, parents))
-        return Record(
-            snapshot, doc, KINDS[kind], root.hex(), length, size, ids, time_us, Note(*note)
-        )
+        return record or _records.note((doc, body), _decode(snapshot, doc, body))
+
+
+def _decode(snapshot: str, doc: str, body: bytes) -> Record:
+    kind, root, length, size, parents, time_us, *note = unpack(body, "a snapshot")
+    ids = tuple(map(bytes.hex, parents))
+    return Record(snapshot, doc, KINDS[kind], root.hex(), length, size, ids, time_us, Note(*note))
 
 
 def snapshot_id(doc: str, body: bytes) -> str:

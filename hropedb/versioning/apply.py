@@ -14,7 +14,7 @@ from hropedb.rope.tree import Tree, as_tree
 from hropedb.storage import pins
 from hropedb.storage.backend import Writer
 from hropedb.storage.nodes import Nodes
-from hropedb.storage.records import NO_NOTE, Action, Document, Record, Ref, now_us, snapshot_id
+from hropedb.storage.records import NO_NOTE, Action, Document, Record, Ref, now_us
 from hropedb.storage.upload import Staged
 from hropedb.versioning import operations as ops
 from hropedb.versioning.replace import replace_unique
@@ -75,8 +75,7 @@ class Applier:
 
     def add_snapshot(self, doc: Document, record: Record, tree: Tree) -> Record:
         """Stores `record` under the id that it hashes to, with the new nodes of its tree."""
-        body = record.body()
-        record = Record(snapshot_id(doc.name, body), *record[1:])
+        record, body = record.sealed()
         self._new_packs += self._nodes.add_tree(self.writer, tree)
         self.writer.add_snapshot(doc, record.id, body)
         pins.announce(self.writer, (bytes.fromhex(record.fingerprint),))

@@ -11,6 +11,7 @@ from hropedb.errors import CorruptionError
 from hropedb.rope.content import KINDS, Kind
 from hropedb.storage.backend import Space
 from hropedb.storage.folder.packs import PackTables, read_counter
+from hropedb.storage.recent import Recent
 from hropedb.storage.records import (
     ACTIONS,
     NO_NOTE,
@@ -61,11 +62,15 @@ def _document(row: bytes) -> Document:
     return Document(number, name, None if kind is None else KINDS[kind])
 
 
-@lru_cache(maxsize=1024)
+_refs = Recent[bytes, tuple[Ref, int]](1024)
+
+
 def _ref(row: bytes) -> tuple[Ref, int]:
     """The ref, and the position of its last move."""
+    if known := _refs.get(row):
+        return known
     name, snapshot, is_tag, time_us, position = _fields(row, "a branch's record")
-    return Ref(name, snapshot and snapshot.hex(), is_tag, time_us), position
+    return _refs.note(row, (Ref(name, snapshot and snapshot.hex(), is_tag, time_us), position))
 
 
 class Tables(PackTables):
@@ -203,7 +208,8 @@ class Tables(PackTables):
         key = _under(_REF, doc) + _name_key(ref.name)
         previous, position = self._last_move(key), self._count(_LAST_MOVE)
         snapshot = ref.snapshot and bytes.fromhex(ref.snapshot)
-        self.table.pending[key] = _row(ref.name, snapshot, ref.is_tag, ref.time_us, position)
+        row = self.table.pending[key] = _row(ref.name, snapshot, ref.is_tag, ref.time_us, position)
+        _refs.note(row, (ref, position))
         self.table.pending[_move_key(position)] = _row(
             doc.number,
             ref.name,
