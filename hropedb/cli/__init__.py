@@ -1,4 +1,4 @@
-"""The command line. It imports only the modules that it needs, so that `cat` starts fast."""
+"""The command line. Each command imports only what it needs, so that everyday ones start fast."""
 
 import io
 import os
@@ -6,29 +6,14 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from hropedb.cli.quick import try_cat
+from hropedb.cli import app
+from hropedb.cli.output import printable
 from hropedb.errors import HropeError
-
-_COMMAND_MODULES: tuple[str, ...] = (
-    "cat",
-    "documents",
-    "history",
-    "branches",
-    "compare",
-    "merge",
-    "upkeep",
-    "sync",
-    "plan",
-    "export",
-    "run",
-    "serve",
-    "tokens",
-    "demo",
-)
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """A failure is one line on standard error, and exit status 1, or 2 for a mistake in usage."""
+    _stand_in_for_closed_streams()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     status, cause = 1, ""
@@ -46,21 +31,22 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
             where = f"{error.filename}: " if error.filename else ""
             cause = f"{where}{error.strerror or error}"
     if cause:
-        from hropedb.cli.output import printable
-
         print(f"hropedb: {printable(cause)}", file=sys.stderr)
     sys.exit(status)
 
 
 def _run(words: Sequence[str]) -> tuple[int, str]:
     try:
-        if try_cat(words):
-            return 0, ""
-        from hropedb.cli.app import run
-
-        return run(words)
+        return app.run(words)
     finally:
         sys.stdout.flush()
+
+
+def _stand_in_for_closed_streams() -> None:
+    """Output to one is dropped. Reading one fails, rather than pass for an empty file."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_WRONLY), mode))
 
 
 def _drop_unwritable_output() -> None:

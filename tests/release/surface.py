@@ -4,9 +4,7 @@ import inspect
 from importlib import import_module
 from pathlib import Path
 
-import typer
-
-from hropedb.cli.app import build_app
+from hropedb.cli.app import app
 from hropedb.sdk.inputs import WriteOptions
 from hropedb.server import openapi
 from hropedb.server.app import list_endpoints
@@ -21,11 +19,6 @@ MADE_BY_USERS = {
     "OnlinePlanner",
     "Rope",
     "Template",
-}
-SHARED_INSIDE_A_PACKAGE = {
-    "clears_idle_slots",
-    "complete",
-    "report_flag",
 }
 
 
@@ -42,7 +35,7 @@ def parameters(name, function):
 def members(name, cls):
     ours = [base for base in cls.__mro__ if base.__module__.startswith("hropedb")]
     names = {n for base in ours for n in (*vars(base), *inspect.get_annotations(base))}
-    for member in (n for n in names - SHARED_INSIDE_A_PACKAGE if not n.startswith("_")):
+    for member in (n for n in names if not n.startswith("_")):
         yield f"{name}.{member}"
         # An asyncio class has the arguments of its blocking twin, which tests/aio checks.
         if inspect.isfunction(getattr(cls, member, None)) and ".aio." not in name:
@@ -81,7 +74,7 @@ def routes():
 def current():
     return {
         *python_names(),
-        *command_line("hropedb", typer.main.get_command(build_app())),
+        *command_line("hropedb", app),
         *routes(),
     }
 
