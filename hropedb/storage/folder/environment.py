@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from io import FileIO
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 from weakref import WeakSet
 
 import lmdb
@@ -18,6 +18,7 @@ from hropedb.storage.folder.files import (
     LOCK_FILE,
     Files,
     open_files,
+    or_make,
     sync_path,
     used_bytes,
 )
@@ -29,11 +30,6 @@ T = TypeVar("T")
 
 _WRITES_PER_READER_CHECK = 64
 _DAMAGE = (lmdb.CorruptedError, lmdb.PageNotFoundError, lmdb.InvalidError, lmdb.IncompatibleError)
-
-
-def _make(path: str, flags: int) -> int:
-    """Reading is enough for a lock, and works whoever made the file."""
-    return os.open(path, flags | os.O_CREAT, 0o666)
 
 
 def translate(error: lmdb.Error | OSError, folder: Path) -> HropeError:
@@ -50,6 +46,7 @@ class Environment:
         self.gate = Gate()
         self._lock_files: WeakSet[FileIO] = WeakSet()
         self._files: Files | None = None
+        self._opened: list[Any] = []
         self._attachment: int | None = None
         self._writes = 0
 
@@ -126,7 +123,7 @@ class Environment:
         try:
             self._attachment = os.open(self.folder, os.O_RDONLY)
             fcntl.flock(self._attachment, mode)
-            self._files, self._writes = open_files(self.folder), 0
+            self._files, self._writes = open_files(self.folder, self._opened), 0
         except BaseException:
             self._shut_down()
             raise
@@ -145,14 +142,19 @@ class Environment:
             self._files.env.set_mapsize(2 * used_bytes(self._files.env))
 
     def _shut_down(self) -> None:
-        files, attachment = self._files, self._attachment
-        self._files = self._attachment = None
+        attachment, self._attachment = self._attachment, None
         try:
-            if files:
-                files.close()
+            self._close_files()
         finally:
             if attachment is not None:
                 os.close(attachment)
+
+    def _close_files(self) -> None:
+        """If Ctrl-C cuts this short, the next call does the rest."""
+        self._files = None
+        while self._opened:
+            self._opened[-1].close()
+            self._opened.pop()
 
     def close(self) -> None:
         self._alone(self._shut_down)
@@ -162,10 +164,8 @@ class Environment:
 
         def replace() -> None:
             try:
-                files = self._attach(fcntl.LOCK_EX | fcntl.LOCK_NB)
-                fresh = make(files)
-                self._files = None
-                files.close()
+                fresh = make(self._attach(fcntl.LOCK_EX | fcntl.LOCK_NB))
+                self._close_files()
                 (self.folder / LOCK_FILE).unlink()  # it says which header of the old file is newer
                 fresh.replace(self.folder / DATA_FILE)
                 sync_path(self.folder)
@@ -183,7 +183,7 @@ class Environment:
         """A locked file. Leaving its `with` is one call into C, which Ctrl-C can't cut short."""
         try:
             with self.gate.door:  # no fork() may copy a descriptor that its child would not close
-                self._lock_files.add(file := FileIO(self.folder / "collector.lock", opener=_make))
+                self._lock_files.add(file := FileIO(self.folder / "collector.lock", opener=or_make))
             try:
                 fcntl.flock(file, fcntl.LOCK_EX)
             except BaseException:

@@ -4,8 +4,9 @@ import errno
 import fcntl
 import os
 import struct
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from io import FileIO
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -44,7 +45,11 @@ class Files(NamedTuple):
     env: lmdb.Environment
     dbs: Databases
     replay: Replay
-    close: Callable[[], None]
+
+
+def or_make(path: str, flags: int) -> int:
+    """An opener for a file that may not be there yet."""
+    return os.open(path, flags | os.O_CREAT, 0o666)
 
 
 @contextmanager
@@ -187,24 +192,27 @@ def _check_format(env: lmdb.Environment, folder: Path) -> None:
         )
 
 
-def open_files(folder: Path) -> Files:
-    """Makes the store if there is none. The caller holds the folder's lock."""
+def open_files(folder: Path, opened: list[Any]) -> Files:
+    """Makes the store if there is none.
+
+    The caller holds the folder's lock. It closes all in `opened`, last first, even after an error.
+    """
     data = folder / DATA_FILE
     if not data.exists():
         _create(folder)
     if not (status := data.stat()).st_size:
         raise CorruptionError(f"{data} is cut short")
-    with ExitStack() as opened:
-        lock_file = opened.enter_context(_descriptor(folder / LOCK_FILE, os.O_RDWR | os.O_CREAT))
-        if os.fstat(lock_file).st_size < _LOCK_FILE_BYTES:
-            share_rights(folder / LOCK_FILE, status)
-            _reserve_lock_file(lock_file)
-        env = opened.enter_context(_open_lmdb(folder, 2 * status.st_size, is_shared=True))
-        _show_presence(lock_file)
-        _check_length(env, data)
-        _check_format(env, folder)
-        (folder / NEW_DATA_FILE).unlink(missing_ok=True)  # left by a compact that was killed
-        env.reader_check()
-        dbs = _open_databases(env, create=False)
-        opened.callback((journal := Journal(folder / JOURNAL_FILE)).close)
-        return Files(env, dbs, Replay(journal), opened.pop_all().close)
+    opened.append(lock_file := FileIO(folder / LOCK_FILE, "r+", opener=or_make))
+    if os.fstat(lock_file.fileno()).st_size < _LOCK_FILE_BYTES:
+        share_rights(folder / LOCK_FILE, status)
+        _reserve_lock_file(lock_file.fileno())
+    opened.append(_open_lmdb(folder, 2 * status.st_size, is_shared=True))
+    env: lmdb.Environment = opened[-1]
+    _show_presence(lock_file.fileno())
+    _check_length(env, data)
+    _check_format(env, folder)
+    (folder / NEW_DATA_FILE).unlink(missing_ok=True)  # left by a compact that was killed
+    env.reader_check()
+    dbs = _open_databases(env, create=False)
+    opened.append(journal := Journal(folder / JOURNAL_FILE))
+    return Files(env, dbs, Replay(journal))
