@@ -26,10 +26,17 @@ class Server(NamedTuple):
         fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
-    def heap_bytes(self):
-        """Resident memory, less the pages of mapped files, which the system takes back at will."""
-        lines = Path(f"/proc/{self.pid}/status").read_text().splitlines()
-        return next(int(line.split()[1]) for line in lines if line.startswith("RssAnon")) << 10
+    def children(self):
+        pids = []
+        for task in Path(f"/proc/{self.pid}/task").iterdir():
+            pids += (task / "children").read_text().split()
+        return pids
+
+
+def heap_bytes(pid):
+    """Resident memory, less the pages of mapped files, which the system takes back at will."""
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return sum(int(line.split()[1]) for line in lines if line.startswith("RssAnon")) << 10
 
 
 @contextmanager

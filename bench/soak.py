@@ -2,10 +2,15 @@
 
     python -m bench.soak [SECONDS] [STORE]
 
-Every answer is checked against a plain string, and gc runs twice a minute. The server's bounded
-caches are filled first, so that their filling is not taken for a leak. It fails on any error, and
-if the server's heap at its lowest, which is between runs of gc, is over a tenth larger in the last
-quarter than in the second. Linux only.
+Every answer is checked against a plain string, and gc starts up to twice a minute. The server's
+node cache is filled first, so that its filling is not taken for a leak. The heap is sampled every
+second, and the last quarter of the run is compared with the second. The run fails:
+
+- on any error, of a request or of background work, or if gc has not run three times;
+- if the worker's median heap has grown by over 2%, or its highest by over 5%;
+- if gc's own process ever has a heap of over 200 MB.
+
+Linux only.
 """
 
 import asyncio
@@ -20,14 +25,17 @@ from contextlib import suppress
 from pydoc_data.topics import topics
 from statistics import median
 
+import httpx
 import uvloop
+from prometheus_client.parser import text_string_to_metric_families
 
 import hropedb
-from bench.http_load import Connection, drive, request, serving
+from bench.http_load import Connection, drive, heap_bytes, request, serving
 from hropedb.cli.output import print_table
 from hropedb.storage.nodes import NODE_CACHE_BYTES
 
 CLIENTS, SHARED_CHATS = 64, 4
+MEDIAN_GROWTH, HIGHEST_GROWTH, GC_HEAP_BYTES, GC_RUNS = 0.02, 0.05, 200e6, 3
 TEXT = "".join(topics.values())
 
 
@@ -103,13 +111,27 @@ async def come_and_go(server):
 
 
 async def soak(server, clients, seconds):
-    heaps, deadline = [], time.monotonic() + seconds
+    """The heaps of the worker, and of gc while it runs."""
+    heaps, gc_heaps, deadline = [], [], time.monotonic() + seconds
     load = asyncio.create_task(drive(server, CLIENTS, seconds, lambda c, n: clients[n].step(c)))
     while time.monotonic() < deadline and not load.done():
         await come_and_go(server)
-        heaps.append(server.heap_bytes())
+        heaps.append(heap_bytes(server.pid))
+        with suppress(FileNotFoundError, ProcessLookupError):  # gc has just ended
+            gc_heaps += map(heap_bytes, server.children())
     await load
-    return heaps
+    return heaps, gc_heaps
+
+
+def upkeep_runs(server):
+    """By task and outcome."""
+    text = httpx.get(f"{server.url}/metrics", trust_env=False).text
+    return {
+        (sample.labels["task"], sample.labels["outcome"]): sample.value
+        for family in text_string_to_metric_families(text)
+        for sample in family.samples
+        if sample.name == "hropedb_upkeep_runs_total"
+    }
 
 
 def fill_caches(db):
@@ -129,7 +151,9 @@ def main(store, seconds):
         db.set_retention("soak/", keep_last=100)
         fill_caches(db)
         clients = [Client(number, db, counts) for number in range(CLIENTS)]
-        heaps = uvloop.run(soak(server, clients, seconds))
+        heaps, gc_heaps = uvloop.run(soak(server, clients, seconds))
+        runs = upkeep_runs(server)
+        assert all(outcome == "done" for _, outcome in runs), runs
         assert all(db.checkout(client.doc).read() == client.text for client in clients)
         assert sum(len(db.chat(f"soak/chat-{n}")) for n in range(SHARED_CHATS)) == counts["say"]
         assert not db.verify().problems
@@ -150,9 +174,12 @@ def main(store, seconds):
             for n in range(10)
         ],
     )
-    growth = min(part(3, 4)) / min(part(1, 4)) - 1
-    print(f"the last quarter's lowest against the second's: {growth:+.1%}")
-    return growth > 0.1
+    typical, highest = (of(part(3, 4)) / of(part(1, 4)) - 1 for of in (median, max))
+    print(f"the last quarter against the second: median {typical:+.1%}, highest {highest:+.1%}")
+    gc_runs, gc_heap = runs.get(("gc", "done"), 0), max(gc_heaps, default=0)
+    print(f"gc ran {gc_runs:g} times, with a heap of up to {gc_heap / 1e6:.0f} MB")
+    is_flat = typical <= MEDIAN_GROWTH and highest <= HIGHEST_GROWTH
+    return not (is_flat and gc_runs >= GC_RUNS and 0 < gc_heap <= GC_HEAP_BYTES)
 
 
 if __name__ == "__main__":
