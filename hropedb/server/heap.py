@@ -4,13 +4,23 @@ import ctypes
 import gc
 from contextlib import suppress
 
-_M_ARENA_MAX = -8
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+
+_OWN_MAPPING_BYTES = 1280 << 10  # the pieces of a transfer, of 1 MiB, are quicker from the heap
+_SPARE_BYTES = 4 << 20
 
 
-def use_one_arena() -> None:
-    """Call it before any thread starts. What one thread frees can then serve the others."""
+def configure() -> None:
+    """Call it before any thread starts.
+
+    With one arena, what one thread frees can serve the others. A large block gets a mapping of its
+    own: left to itself, glibc would soon put it among the small ones, where it leaves a hole.
+    """
     with suppress(AttributeError, OSError):
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_ARENA_MAX, 1)
+        mallopt(_M_MMAP_THRESHOLD, _OWN_MAPPING_BYTES)
+        mallopt(_M_TRIM_THRESHOLD, _SPARE_BYTES)
 
 
 def settle() -> None:
@@ -20,6 +30,6 @@ def settle() -> None:
 
 
 def trim() -> None:
-    """Gives the system back what a burst of work has freed."""
+    """Gives the system back the free pages in the middle of the heap."""
     with suppress(AttributeError, OSError):
         ctypes.CDLL(None).malloc_trim(0)

@@ -66,7 +66,7 @@ def listen(settings: Settings) -> tuple[socket.socket, str]:
 
 
 def _start_worker(settings: Settings) -> FastAPI:
-    heap.use_one_arena()
+    heap.configure()
     logs.start(settings.log_level)
     app = create_app(settings)
     heap.settle()
@@ -95,7 +95,7 @@ def configure(settings: Settings, is_main: bool = False) -> uvicorn.Config:
 
 
 def serve(settings: Settings) -> None:
-    heap.use_one_arena()
+    heap.configure()
     check(settings)
     listener, url = listen(settings)
     config = configure(settings, is_main=True)

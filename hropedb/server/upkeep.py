@@ -3,32 +3,38 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from dataclasses import asdict
 
 from hropedb.server import heap, logs, metrics
+from hropedb.server.collection import Collection
 from hropedb.server.lanes import Lane
+from hropedb.server.settings import Settings
 from hropedb.storage.backend import Reader, Space, Writer
 from hropedb.storage.records import now_us
 from hropedb.versioning.store import Store
 
 _WATCH_SECONDS = 0.2
 _CATALOG_SECONDS = 0.5
+_TRIM_SECONDS = 5
 _GC_CHECK_SECONDS = 60
 _LONGEST_PAUSE_SECONDS = 5
 _LAST_GC = b"last scheduled gc"
 
 
 class Upkeep:
-    def __init__(self, store: Store, gc_hours: float) -> None:
-        self._store, self._gc_us = store, int(gc_hours * 3600e6)
-        self._lane = Lane("upkeep", 3, 0)
+    def __init__(self, store: Store, settings: Settings) -> None:
+        self._store, self._gc_us = store, int(settings.gc_hours * 3600e6)
+        self._collection = Collection(settings)
         self._position = self._catalog_position = 0
         self.moved = asyncio.Event()
         """Set, and replaced, when the log may have grown. Take it before reading the log."""
-        chores = [("log", self._has_moved, _WATCH_SECONDS)]
-        chores.append(("catalog", self._update_catalog, _CATALOG_SECONDS))
+        chores: list[tuple[str, Callable[[], bool | None], float]] = [
+            ("log", self._has_moved, _WATCH_SECONDS),
+            ("catalog", self._update_catalog, _CATALOG_SECONDS),
+            ("heap", heap.trim, _TRIM_SECONDS),
+        ]
         if self._gc_us:
             chores.append(("gc", self._collect, min(_GC_CHECK_SECONDS, self._gc_us / 4e6)))
+        self._lane = Lane("upkeep", len(chores), 0)
         self._tasks = [asyncio.create_task(self._repeat(*chore)) for chore in chores]
 
     def wake_feeds(self) -> None:
@@ -38,9 +44,12 @@ class Upkeep:
     def close(self) -> None:
         for task in self._tasks:
             task.cancel()
+        self._collection.stop()
         self._lane.close()
 
-    async def _repeat(self, task: str, work: Callable[[], bool], every_seconds: float) -> None:
+    async def _repeat(
+        self, task: str, work: Callable[[], bool | None], every_seconds: float
+    ) -> None:
         """`work` says whether it found anything to do."""
         pause = every_seconds
         while True:
@@ -83,6 +92,5 @@ class Upkeep:
         is_due = now_us() - backend.read(last_us) >= self._gc_us
         if not (is_due and backend.write(claim, ["\x01scheduled gc"])):
             return False
-        logs.note(logging.INFO, "gc", **asdict(self._store.gc(dry_run=False)))
-        heap.trim()
+        self._collection.run()
         return True
