@@ -104,7 +104,7 @@ class Writer(Reader, Protocol):
     """A transaction, which reads its own writes. What it has not locked may change under it."""
 
     def savepoint(self) -> AbstractContextManager[None]:
-        """Undoes its block's writes, packs apart, if the block raises. Only for a single writer."""
+        """Undoes its block's writes if the block raises. The block's packs may stay."""
 
     def add_document(self, name: str, kind: Kind) -> Document: ...
 
@@ -142,7 +142,7 @@ class Writer(Reader, Protocol):
 
 class Backend(Protocol):
     single_writer: bool
-    """Whether writes run one at a time, in which case several had better share a transaction."""
+    """Whether writes run one at a time, whatever they lock."""
 
     catalog_location: Path | str
     """The SQLite file, or the PostgreSQL URL, of the catalog."""
