@@ -50,8 +50,8 @@ class Worker:
         self.uploads = Lane("uploads", 4, settings.max_requests)
         self._lookups = Lane("token checks", 2, settings.max_requests)
         self.doorkeeper = Doorkeeper(self.store.backend, settings, self._lookups)
-        self.upkeep = Upkeep(self.store, settings.gc_hours)
-        self.commits = Commits(self.store, settings.max_requests, self.upkeep.wake_feeds)
+        self.upkeep = Upkeep(self.store, settings)
+        self.commits = Commits(self.store.committer, settings.max_requests, self.upkeep.wake_feeds)
 
     def drain(self) -> None:
         """Ends the requests that would never end by themselves."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
+from weakref import WeakValueDictionary
 
 from hropedb import forking, limits
 from hropedb.errors import HropeError, InvalidInputError, UnavailableError
@@ -25,6 +26,7 @@ STAGED_FROM_LENGTH = 256 << 10
 
 _PIECE = 1 << 20
 _MAX_GROUP = 256
+_MAX_LOCKING_GROUP = 64  # beyond so many savepoints, a PostgreSQL transaction slows all others
 _CONTENT_FIELDS = {ops.Write: "content", ops.Append: "content", ops.Merge: "resolved"}
 
 
@@ -56,9 +58,11 @@ class Request:
         self.receipt = None if key is None else Receipt(key, operations)
         self.outcome: list[Record | None] | BaseException | None = None
 
+    def docs(self) -> set[str]:
+        return {op.doc for op in self.operations}
+
     def locks(self) -> set[str]:
-        names = {op.doc for op in self.operations}
-        return names | {lock_name(self.receipt.key)} if self.receipt else names
+        return self.docs() | {lock_name(self.receipt.key)} if self.receipt else self.docs()
 
     def apply(self, applier: Applier) -> list[Record | None]:
         if self.receipt and (replayed := self.receipt.replay(applier.writer)) is not None:
@@ -80,15 +84,23 @@ def check_operations(operations: Sequence[ops.Operation]) -> None:
         check_operation(op)
 
 
+class _Queue:
+    def __init__(self) -> None:
+        self.turn = threading.Lock()
+        self.waiting: deque[Request] = deque()
+
+
 class Committer:
+    """Requests wait in queues, and a group from the head of one shares a transaction."""
+
     def __init__(self, backend: Backend, nodes: Nodes) -> None:
         self._backend, self._nodes = backend, nodes
         self.reset_after_fork()
         forking.watch(self)
 
     def reset_after_fork(self) -> None:
-        self._turn = threading.Lock()
-        self._waiting: deque[Request] = deque()
+        self._common = _Queue()
+        self._by_doc: WeakValueDictionary[str, _Queue] = WeakValueDictionary()
 
     def commit(self, operations: Sequence[ops.Operation], key: str | None) -> list[Record | None]:
         check_operations(operations)
@@ -134,17 +146,31 @@ class Committer:
         changed: dict[str, Any] = {field: upload.finish()}
         return replace(op, **changed)
 
+    def queue_name(self, request: Request) -> str:
+        """A busy document's writers wait by its name, and take no connection from the others."""
+        is_common = self._backend.single_writer or not request.operations
+        return "" if is_common else request.operations[0].doc
+
+    def take_group(self, waiting: deque[Request]) -> list[Request]:
+        """Where writes lock documents, no request is made to wait for one that it doesn't name."""
+        if self._backend.single_writer:
+            return [waiting.popleft() for _ in range(min(len(waiting), _MAX_GROUP))]
+        group = [waiting.popleft()]
+        docs = group[0].docs()
+        while waiting and len(group) < _MAX_LOCKING_GROUP and waiting[0].docs() == docs:
+            group.append(waiting.popleft())
+        return group
+
     def _submit(self, request: Request) -> list[Record | None]:
         """Whoever gets the turn commits for all who are waiting."""
-        if not self._backend.single_writer:
-            self.run([request])
-            return request.result()
-        waiting = self._waiting
+        name = self.queue_name(request)
+        queue = self._by_doc.setdefault(name, _Queue()) if name else self._common
+        waiting = queue.waiting
         try:
             waiting.append(request)
-            with self._turn:
+            with queue.turn:
                 while request.outcome is None and request in waiting:
-                    self.run([waiting.popleft() for _ in range(min(len(waiting), _MAX_GROUP))])
+                    self.run(self.take_group(waiting))
         except BaseException:
             with suppress(ValueError):
                 waiting.remove(request)
@@ -153,7 +179,7 @@ class Committer:
 
     def run(self, group: list[Request]) -> None:
         """Sets the outcome of each request. One that fails does not harm the others."""
-        if not self._backend.single_writer or not self._run_together(group):
+        if not self._run_together(group):
             for request in group:
                 self._run_together([request])
 
@@ -164,7 +190,7 @@ class Committer:
                 return [group[0].apply(applier)], writer.wants_packing()
             return [_apply_apart(request, applier) for request in group], writer.wants_packing()
 
-        locks = () if self._backend.single_writer else group[0].locks()
+        locks = () if self._backend.single_writer else set[str]().union(*map(Request.locks, group))
         try:
             outcomes, wants_packing = self._backend.write(work, locks)
         except Exception as error:

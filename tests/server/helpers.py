@@ -6,7 +6,9 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -24,6 +26,24 @@ def eventually(condition, seconds=90):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.02)
     return result
+
+
+@contextmanager
+def write_lock(db, *docs):
+    """As another process in a long transaction would hold it."""
+    taken, freed = threading.Event(), threading.Event()
+
+    def hold(_):
+        taken.set()
+        freed.wait(90)
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(db._service.backend.write, hold, docs)
+        taken.wait()
+        try:
+            yield
+        finally:
+            freed.set()
 
 
 def make_token(store, rights="write", prefix=""):

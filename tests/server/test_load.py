@@ -1,38 +1,30 @@
 """Crowds, slow callers and vanished ones; and what a server does unasked."""
 
 import json
+import signal
 import sqlite3
 import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, suppress
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 
 import hropedb
 from hropedb.storage.pins import all_pins
 from tests.backends.http import serving
-from tests.server.helpers import Caller, client, events, eventually, metric, problem
+from tests.server.helpers import (
+    Caller,
+    client,
+    events,
+    eventually,
+    metric,
+    problem,
+    served,
+    write_lock,
+)
 
 MB = 1 << 20
-
-
-@contextmanager
-def write_lock(db):
-    """As another process in a long transaction would hold it."""
-    taken, freed = threading.Event(), threading.Event()
-
-    def hold(_):
-        taken.set()
-        freed.wait(90)
-
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(db._service.backend.write, hold)
-        taken.wait()
-        try:
-            yield
-        finally:
-            freed.set()
 
 
 def pins(db):
@@ -144,6 +136,36 @@ def test_the_feed_resumes_from_a_cursor(api, remote, embedded):
     embedded.gc()
     with api.stream("GET", f"/v1/feed?after={cursor}") as response:
         assert docs(response, 1)[0] == ["gap"]
+
+
+def test_scheduled_gc_has_a_process_that_never_outlives_the_server(folder, embedded):
+    def is_running(pid):
+        with suppress(FileNotFoundError, ProcessLookupError):
+            return "zombie" not in Path(f"/proc/{pid}/status").read_text()
+
+    def children(pid):
+        tasks = Path(f"/proc/{pid}/task").iterdir()
+        return [child for task in tasks for child in (task / "children").read_text().split()]
+
+    for stop in (signal.SIGTERM, signal.SIGKILL):
+        with (
+            embedded._service.backend.collecting(),  # so that it waits
+            served(folder, "--gc-hours", 0.1 / 3600) as server,
+        ):
+            [collector] = eventually(lambda: children(server.process.pid))
+            server.process.send_signal(stop)
+            eventually(lambda pid=collector: not is_running(pid))
+
+
+def test_a_scheduled_gc_that_fails_is_counted_and_logged_with_no_name(folder, embedded):
+    head = embedded.put("secret", "x")
+    backend = embedded._service.backend
+    backend.write(lambda writer: writer.drop_snapshots(writer.document("secret"), [head.id[:32]]))
+    with served(folder, "--gc-hours", 0.1 / 3600) as server, client(server.url) as api:
+        eventually(lambda: metric(api, 'hropedb_upkeep_runs_total{outcome="failed",task="gc"}'))
+        lines = server.lines()
+    assert ("gc stopped", "CorruptionError") in [(n["event"], n.get("error")) for n in lines]
+    assert "secret" not in str(lines)
 
 
 def test_the_catalog_and_gc_need_no_caller(folder, embedded):

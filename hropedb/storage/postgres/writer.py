@@ -1,7 +1,8 @@
 """The `Writer`. A small commit is two round trips: locks and reads, then writes and COMMIT."""
 
-from collections.abc import Collection
-from contextlib import AbstractContextManager
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from copy import copy
 
 from hropedb.rope.content import Kind
 from hropedb.storage.backend import KEY_LOCK, NewPack, Space
@@ -19,11 +20,15 @@ from hropedb.storage.records import NO_NOTE, Action, Document, Move, Note, Recor
 _PILE_PACKS, _PILE_BYTES = 400, 800 << 10
 _MAX_LOOSE_BYTES_AHEAD = 4 << 20
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
+_MEMORY = ("_documents", "_new_documents", "_refs", "_bodies", "_values", "_entries", "_loose")
 
 _OPENING = f"""
 SELECT nextval('hropedb_number'), nextval('hropedb_number'),
-    (SELECT value FROM hropedb_value WHERE space = {Space.SETTINGS:d} AND key = $1),
-    (SELECT value FROM hropedb_value WHERE space = {Space.IDEMPOTENCY:d} AND key = $2)"""
+    (SELECT value FROM hropedb_value WHERE space = {Space.SETTINGS:d} AND key = $1)"""
+_RECEIPTS = f"""
+SELECT wanted,
+    (SELECT value FROM hropedb_value WHERE space = {Space.IDEMPOTENCY:d} AND key = wanted)
+FROM string_to_table($1, ' ') AS digits, decode(digits, 'hex') AS wanted"""
 _SET_REF = """
 INSERT INTO hropedb_ref (doc, name, snapshot, is_tag, time_us) VALUES ($1, $2, $3, $4, $5)
 ON CONFLICT (doc, name) DO UPDATE SET snapshot = $3, is_tag = $4, time_us = $5"""
@@ -54,15 +59,17 @@ class PostgresWriter(PostgresReader):
         self._wants_packing = False
 
         docs = [name for name in names if name >= " "]
-        keys = (name.removeprefix(KEY_LOCK) for name in names if name.startswith(KEY_LOCK))
-        key = bytes.fromhex(next(keys, ""))
+        keys = [name.removeprefix(KEY_LOCK) for name in names if name.startswith(KEY_LOCK)]
         session.later(BEGIN_WRITE)
         locks.take(session, names)
-        rows, [(*numbers, collector, receipt)] = session.ask_all(
-            (DOCUMENTS_WITH_MAIN, "\n".join(docs)), (_OPENING, COLLECTOR, key)
+        rows, receipts, [(*numbers, collector)] = session.ask_all(
+            (DOCUMENTS_WITH_MAIN, "\n".join(docs)),
+            (_RECEIPTS, " ".join(keys)),
+            (_OPENING, COLLECTOR),
         )
         self._keep_documents(docs, rows)
-        self._values = {(Space.SETTINGS, COLLECTOR): collector, (Space.IDEMPOTENCY, key): receipt}
+        self._values = {(Space.IDEMPOTENCY, key): receipt for key, receipt in receipts}
+        self._values[Space.SETTINGS, COLLECTOR] = collector
         self._numbers: list[int] = sorted(numbers, reverse=True)
         self._numbers_per_trip = max(len(docs), 16)
 
@@ -86,8 +93,19 @@ class PostgresWriter(PostgresReader):
             self._numbers = sorted((number for (number,) in rows), reverse=True)
         return self._numbers.pop()
 
-    def savepoint(self) -> AbstractContextManager[None]:
-        raise AssertionError("only a single writer's commits share a transaction")
+    @contextmanager
+    def savepoint(self) -> Iterator[None]:
+        """What the writer remembers goes back with the rows. It costs no round trip."""
+        remembered = {name: copy(getattr(self, name)) for name in _MEMORY}
+        self._session.later("SAVEPOINT block")
+        try:
+            yield
+        except BaseException:
+            self._session.later("ROLLBACK TO block")
+            vars(self).update(remembered)
+            raise
+        finally:
+            self._session.later("RELEASE block")
 
     def ref(self, doc: Document, name: str) -> Ref | None:
         if doc.number in self._new_documents:
