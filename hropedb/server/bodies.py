@@ -1,14 +1,21 @@
-"""From JSON or msgpack to checked data, within the limits on what a body may grow into."""
+"""From JSON or msgpack to checked data, within the limits on what a body may grow into.
 
+A call into C keeps every other thread waiting, the event loop too. So each is given only a step.
+"""
+
+import io
 import json
-from collections.abc import Sized
+from collections.abc import Callable, Iterator, Sized
+from itertools import islice
 from typing import Any, TypeVar
 
 import msgpack
 from pydantic import TypeAdapter, ValidationError
+from pydantic_core import ErrorDetails, PydanticCustomError
 
 from hropedb import limits
 from hropedb.errors import InvalidInputError
+from hropedb.server import json_steps
 
 T = TypeVar("T")
 S = TypeVar("S", bound=Sized)
@@ -16,41 +23,34 @@ S = TypeVar("S", bound=Sized)
 MSGPACK = "application/msgpack"
 MSGPACK_NAMES = (MSGPACK, "application/x-msgpack", "application/vnd.msgpack")
 
-_SCAN_CHARACTERS = 1 << 18
+STEP_BYTES, STEP_ITEMS = 1 << 16, 1 << 14
 
-
-def _refuse_constant(name: str) -> None:
-    raise ValueError(f"{name} is not a number")
-
-
-_decode_json = json.JSONDecoder(parse_constant=_refuse_constant).decode
+_CONTAINERS = {list, dict}
+_MOST_FIELDS = 100  # more than any shape has
 
 
 def parse_json(given: bytes | str, what: str = "the body") -> Any:
+    count = 0
+
+    def made(part: Any, depth: int) -> None:
+        nonlocal count
+        limits.BODY_VALUES.check(count := count + _measure(part, depth))
+
     try:
         text = given if isinstance(given, str) else given.decode(json.detect_encoding(given))
-        if len(text) > limits.BODY_VALUES.most:
-            limits.BODY_VALUES.check(_count_values(text))
-        data = _decode_json(text)
+        is_tiny = len(text) <= 2 * limits.NESTING_DEPTH.most
+        return json_steps.decode(text, (lambda *_: None) if is_tiny else made)
     except RecursionError:
         raise limits.NESTING_DEPTH.error() from None
     except ValueError as error:
         raise InvalidInputError(f"{what} is not JSON: {error}") from None
-    if text.count("[") + text.count("{") > limits.NESTING_DEPTH.most:
-        _check_depth(data)
-    return data
 
 
-def _count_values(text: str) -> int:
-    """Those inside arrays and objects, without making them."""
-    text = text.replace("\\\\", "").replace('\\"', "")
-    count = in_string = 0
-    for start in range(0, len(text), _SCAN_CHARACTERS):
-        parts = text[start : start + _SCAN_CHARACTERS].split('"')
-        outside = "_".join(parts[in_string::2])
-        count += sum(map(outside.count, ",[{")) - outside.count("[]") - outside.count("{}")
-        in_string ^= (len(parts) - 1) % 2
-    return count
+class _Paced(io.BytesIO):
+    """Each `read` is a call into Python, at which another thread may take its turn."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        return super().read(STEP_BYTES if size is None else min(size, STEP_BYTES))
 
 
 def parse_msgpack(body: bytes) -> Any:
@@ -65,52 +65,103 @@ def parse_msgpack(body: bytes) -> Any:
         raise ValueError("it has an extension type")
 
     try:
-        skimmer = msgpack.Unpacker(max_buffer_size=len(body) + 1)
-        skimmer.feed(body)
+        skimmer = msgpack.Unpacker(_Paced(body), max_buffer_size=len(body) + 1)
         skimmer.skip()  # now the lengths that it declares are known to be true
-        data = msgpack.unpackb(
-            body,
+        if skimmer.tell() < len(body):
+            raise ValueError("it goes on after its value")
+        del skimmer
+        data = msgpack.Unpacker(
+            _Paced(body),
+            max_buffer_size=len(body) + 1,
             list_hook=counted,
             object_hook=counted,
             ext_hook=refuse,
             max_array_len=limits.BODY_VALUES.most,
             max_map_len=limits.BODY_VALUES.most,
-        )
+        ).unpack()
     except msgpack.StackError:
         raise limits.NESTING_DEPTH.error() from None
     except (ValueError, TypeError, msgpack.UnpackException) as error:
         if "exceeds max_" in str(error):
             raise limits.BODY_VALUES.error() from None
         raise InvalidInputError(f"the body is not msgpack: {error or 'bad format'}") from None
-    _check_depth(data)
+    _measure(data, 0)
     return data
 
 
-def _check_depth(data: Any) -> None:
+def _levels(data: Any) -> Iterator[list[Any]]:
+    """Its containers, outermost first."""
     level: list[Any] = [[data]]
-    depth = 0
     while level := [
         child
         for parent in level
-        for child in (parent.values() if isinstance(parent, dict) else parent)
-        if isinstance(child, list | dict)
+        for child in (parent.values() if type(parent) is dict else parent)
+        if type(child) in _CONTAINERS
     ]:
+        yield level
+
+
+def _measure(data: Any, depth: int) -> int:
+    """Checks how deep its containers go, below `depth` others, and counts what they hold."""
+    count = 0
+    for level in _levels(data):
         limits.NESTING_DEPTH.check(depth := depth + 1)
+        count += sum(map(len, level))
+    return count
+
+
+def check_in_steps(given: Any, check: Callable[[Any], Any]) -> Any:
+    """Wraps the validation of a list or a dict."""
+    if (sort := type(given)) not in _CONTAINERS or len(given) <= STEP_ITEMS:
+        return check(given)
+    checked, rest = sort(), iter(given if sort is list else given.items())
+    add = checked.extend if sort is list else checked.update
+    while step := sort(islice(rest, STEP_ITEMS)):
+        try:
+            add(check(step))
+        except ValidationError as error:
+            fault: Any = _main_fault(error)
+            place = fault["loc"]
+            if place and sort is list:
+                place = (len(checked) + place[0], *place[1:])
+            kind = PydanticCustomError(fault["type"], fault["msg"])
+            raise ValidationError.from_exception_data(
+                error.title, [{"type": kind, "loc": place, "input": None}]
+            ) from None
+    return checked
 
 
 def validate(adapter: TypeAdapter[T], data: object, what: str) -> T:
     try:
+        if wide := [
+            each
+            for level in _levels(data)
+            for each in level
+            if len(each) > _MOST_FIELDS and type(each) is dict
+        ]:
+            _try_narrowed(adapter, data, wide)
         return adapter.validate_python(data)
     except ValidationError as error:
-        raise InvalidInputError(_explain(error, what)) from None
-
-
-def _explain(error: ValidationError, what: str) -> str:
-    if error.error_count() > 1000:
-        return f"{what} has {error.error_count():,} faults"
-    faults = error.errors(include_url=False, include_input=False, include_context=False)
-    fault = max(faults, key=lambda f: (len(f["loc"]), f["type"] == "extra_forbidden"))
+        fault = _main_fault(error)
     place = ".".join(f"{step!s:.80}" for step in fault["loc"])
     if fault["type"] == "extra_forbidden":
-        return f"{what} has the unknown {'parameter' if what == 'the query' else 'field'} {place!r}"
-    return f"{place or what}: {fault['msg']:.300}"
+        sort = "parameter" if what == "the query" else "field"
+        raise InvalidInputError(f"{what} has the unknown {sort} {place!r}")
+    raise InvalidInputError(f"{place or what}: {fault['msg']:.300}")
+
+
+def _try_narrowed(adapter: TypeAdapter[T], data: object, wide: list[dict[Any, Any]]) -> None:
+    """Each unknown field is a fault, and millions would fill memory. So a few are tried first."""
+    wholes = [each.copy() for each in wide]
+    for each, whole in zip(wide, wholes, strict=True):
+        each.clear()
+        each.update(islice(whole.items(), _MOST_FIELDS))
+    adapter.validate_python(data)
+    for each, whole in zip(wide, wholes, strict=True):
+        each.clear()
+        each.update(whole)
+
+
+def _main_fault(error: ValidationError) -> ErrorDetails:
+    faults = error.errors(include_url=False, include_input=False, include_context=False)
+    return max(faults, key=lambda f: (len(f["loc"]), f["type"] == "extra_forbidden"))

@@ -10,6 +10,7 @@ from pydantic import (
     Field,
     Tag,
     WithJsonSchema,
+    WrapValidator,
     with_config,
 )
 from pydantic.json_schema import SkipJsonSchema
@@ -17,13 +18,14 @@ from typing_extensions import TypeAliasType, TypedDict
 
 from hropedb import limits
 from hropedb.rope.content import Kind
-from hropedb.server.bodies import parse_json
+from hropedb.server.bodies import check_in_steps, parse_json
 from hropedb.storage.records import Action
 
 T = TypeVar("T")
 
-Items = Annotated[list[T], Field(fail_fast=True)]
+Items = Annotated[list[T], Field(fail_fast=True), WrapValidator(check_in_steps)]
 """A list whose check stops at the first fault, since a million faults would fill memory."""
+ByName = Annotated[dict[str, T], WrapValidator(check_in_steps)]
 
 _UNITS = ["char", "byte", "token", "utf16", "line"]
 Count = Annotated[int, Field(ge=0, lt=2**63)]

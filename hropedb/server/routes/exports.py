@@ -40,8 +40,8 @@ class ExportRequest(FileOptions, PlanOptions):
     """`chunks` maps each id to its text. Without it, an id is the name of a stored document."""
 
     requests: Annotated[schemas.Items[RetrievalRequest], at_most(limits.REQUESTS_PER_HTTP_PLAN)]
-    chunks: NotRequired[dict[str, str] | None]
-    snapshots: NotRequired[dict[str, str]]
+    chunks: NotRequired[schemas.ByName[str] | None]
+    snapshots: NotRequired[schemas.ByName[str]]
     system: NotRequired[str | None]
     template: NotRequired[str]
     chunk_template: NotRequired[str | None]

@@ -30,7 +30,7 @@ class PlanRequest(PlanOptions):
     requests: Annotated[
         schemas.Items[schemas.Items[str | int]], at_most(limits.REQUESTS_PER_HTTP_PLAN)
     ]
-    weights: NotRequired[dict[str, int] | None]
+    weights: NotRequired[schemas.ByName[int] | None]
 
 
 class Plan(TypedDict):
