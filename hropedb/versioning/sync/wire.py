@@ -76,5 +76,7 @@ def _decode(adapter: TypeAdapter[Any], message: bytes) -> Any:
             packed, list_hook=count, max_array_len=limits.SYNC_ITEMS.most, max_map_len=0
         )
         return adapter.validate_python(value)
-    except (zstandard.ZstdError, msgpack.UnpackException, ValidationError, ValueError):
+    except (zstandard.ZstdError, msgpack.UnpackException, ValidationError, ValueError) as error:
+        if "exceeds max_array_len" in str(error):
+            raise limits.SYNC_ITEMS.error() from None
         raise InvalidInputError("a message of the sync protocol is malformed") from None
