@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from hropedb import limits
 from hropedb.errors import (
     AlreadyExistsError,
     ConflictError,
@@ -32,6 +33,8 @@ def choose_kind(given: Kind, asked: Kind | None, stored: Kind | None, is_empty: 
 
 
 class Applier:
+    admit_report: Callable[[int], None] = limits.DIFF_BYTES.check
+
     def __init__(self, writer: Writer, nodes: Nodes) -> None:
         self.writer, self._nodes = writer, nodes
         self._new_packs: list[int] = []
@@ -177,7 +180,7 @@ class Applier:
             return ours
         if bases[0].id == ours.id:
             return self.move(doc, ref, theirs, "forward", op)
-        tree = merge_snapshots(self.view, doc, bases, ours, theirs)
+        tree = merge_snapshots(self.view, doc, bases, ours, theirs, self.admit_report)
         return self._commit(doc, ref, op, tree, ours, theirs)
 
     def fork(self, op: ops.Fork) -> Record | None:

@@ -1,11 +1,10 @@
 """Three-way merge, by line or token. Changes that overlap or touch conflict, unless they agree."""
 
 import heapq
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from hropedb import limits
 from hropedb.errors import Conflict, MergeConflictError
 from hropedb.rope.content import decode
 from hropedb.rope.tree import Builder, Tree
@@ -45,14 +44,20 @@ class _Clash(NamedTuple):
 
 
 def merge_snapshots(
-    view: View, doc: Document, bases: list[Record], ours: Record, theirs: Record
+    view: View,
+    doc: Document,
+    bases: list[Record],
+    ours: Record,
+    theirs: Record,
+    admit_report: Callable[[int], None],
 ) -> Tree:
+    """`admit_report` is given the bytes of a conflict's report, unread, and may refuse them."""
     our_tree = view.tree(ours)
     base = _Ancestry(view, doc).as_one(bases, [ours], theirs)
     pieces = list(_merge(base, our_tree, view.tree(theirs)))
     if not (count := sum(isinstance(piece, _Clash) for piece in pieces)):
         return _build(our_tree, pieces)
-    regions = _regions(our_tree, pieces)
+    regions = _regions(our_tree, pieces, admit_report)
     first = next(region.line for region in regions if isinstance(region, Conflict))
     where = f"token {first}" if ours.kind == "tokens" else f"line {first + 1}"
     places = f"at {where}" if count == 1 else f"in {count:,} places, first at {where}"
@@ -118,9 +123,9 @@ def _build(like: Tree, pieces: Iterable[_Part | _Clash]) -> Tree:
     return builder.finish()
 
 
-def _regions(ours: Tree, pieces: list[_Part | _Clash]) -> list[Any]:
+def _regions(ours: Tree, pieces: list[_Part | _Clash], admit: Callable[[int], None]) -> list[Any]:
     parts = [part for piece in pieces for part in (piece if isinstance(piece, _Clash) else [piece])]
-    limits.DIFF_BYTES.check(sum(part.size_bytes for part in parts))
+    admit(sum(part.size_bytes for part in parts))
     regions, clean = [], bytearray()
     for piece in pieces:
         if isinstance(piece, _Part):

@@ -37,14 +37,14 @@ _ERRORS = {
 }
 
 
-def _spell_bytes(value: object) -> Json:
+def spell_bytes(value: object) -> Json:
     if not isinstance(value, bytes):
         raise InvalidInputError(f"a {type(value).__name__} is not a valid argument here")
     return {"base64": base64.b64encode(value).decode()}
 
 
 dumps = json.JSONEncoder(
-    ensure_ascii=False, separators=(",", ":"), check_circular=False, default=_spell_bytes
+    ensure_ascii=False, separators=(",", ":"), check_circular=False, default=spell_bytes
 ).encode
 
 
@@ -79,7 +79,7 @@ def encode_content(content: Any) -> Any:
         return {"span": without_none(encode_at(At(*content[:2])) | _range_of(content))}
     if isinstance(content, Tree):
         limits.BODY_BYTES.check(content.size_bytes)
-        return _spell_bytes(content.read(0, content.size_bytes)) | {"kind": content.kind}
+        return spell_bytes(content.read(0, content.size_bytes)) | {"kind": content.kind}
     return content
 
 
