@@ -28,6 +28,7 @@ from hropedb.versioning.operations import Operation
 T = TypeVar("T")
 
 _SMALL_BODY_BYTES = 64 << 10
+_REPORT_SWELLING = 16  # four bytes of a token become an int in a list, and then digits
 
 
 class Call:
@@ -65,17 +66,24 @@ class Call:
 
     def hold(self, size_bytes: int) -> None:
         """Counts memory against the worker's buffer, until the call ends or gives it back."""
-        most, mine = self.worker.settings.buffer_bytes, self.held_bytes + size_bytes
-        others = self.worker.held_bytes - self.held_bytes
-        # The smallest bodies always get in, and so do the largest when little else is here.
-        if mine + others > most and mine > _SMALL_BODY_BYTES and others > most // 8:
-            raise busy("large bodies are arriving")
-        self.held_bytes += size_bytes
-        self.worker.held_bytes += size_bytes
+        with self.worker.holding:
+            most, mine = self.worker.settings.buffer_bytes, self.held_bytes + size_bytes
+            others = self.worker.held_bytes - self.held_bytes
+            # The smallest bodies always get in, and so do the largest when little else is here.
+            if mine + others > most and mine > _SMALL_BODY_BYTES and others > most // 8:
+                raise busy("large requests are in progress")
+            self.held_bytes += size_bytes
+            self.worker.held_bytes += size_bytes
 
     def release(self, keep_bytes: int = 0) -> None:
-        self.worker.held_bytes -= self.held_bytes - keep_bytes
-        self.held_bytes = keep_bytes
+        if self.held_bytes != keep_bytes:
+            with self.worker.holding:
+                self.worker.held_bytes -= self.held_bytes - keep_bytes
+                self.held_bytes = keep_bytes
+
+    def _hold_report(self, size_bytes: int) -> None:
+        limits.CONFLICT_BYTES.check(size_bytes)
+        self.hold(_REPORT_SWELLING * size_bytes)
 
     async def chunks(self, limit: limits.Limit | None) -> AsyncIterator[bytes]:
         """The body as it arrives. One that says it is too long is refused before any is read."""
@@ -122,15 +130,17 @@ class Call:
     async def commit(self, operations: Sequence[Operation]) -> list[Record | None]:
         """Checks access, and joins the next shared commit. Long content is staged first."""
 
-        def prepare() -> Request | None:
-            if any(map(needs_staging, operations)):
-                return None
+        def prepare() -> tuple[str | None, Request | None]:
             check_operations(operations)
-            return Request(operations, self.service.admit(operations, self.idempotency_key))
+            key = self.service.admit(operations, self.idempotency_key)
+            is_long = any(map(needs_staging, operations))
+            return key, None if is_long else Request(operations, key, self._hold_report)
 
-        if request := await self.compute(prepare):
+        key, request = await self.compute(prepare)
+        if request:
             return await self.worker.commits.commit(request)
-        return await self.worker.uploads.run(self.service.commit, operations, self.idempotency_key)
+        commit = self.worker.store.committer.commit
+        return await self.worker.uploads.run(commit, operations, key, self._hold_report)
 
     def reply(self, data: object, status: int = 200, etag: str | None = None) -> Response:
         """JSON, or msgpack for a caller who accepts it. None is an answer with no content."""

@@ -1,5 +1,6 @@
 """Errors as RFC 9457 problem documents."""
 
+import json
 from http import HTTPStatus
 from typing import TypeVar
 
@@ -40,4 +41,6 @@ def problem(error: HropeError) -> wire.Json:
 def problem_response(error: HropeError) -> Response:
     document = problem(error)
     headers = _HEADERS.get(document["status"], {}) | getattr(error, "http_headers", {})
-    return Response(wire.dumps(document), document["status"], headers, MEDIA_TYPE)
+    # In ASCII, since one wide character would make each of a long report's take four bytes.
+    body = json.dumps(document, separators=(",", ":"), default=wire.spell_bytes)
+    return Response(body, document["status"], headers, MEDIA_TYPE)

@@ -22,7 +22,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from hropedb.errors import HropeError, InvalidInputError, UnavailableError
+from hropedb.errors import HropeError, InvalidInputError, MergeConflictError, UnavailableError
 from hropedb.server import bodies, logs, metrics
 from hropedb.server.call import Call
 from hropedb.server.lanes import busy
@@ -32,6 +32,7 @@ from hropedb.versioning.checks import check_name
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_PIECE_BYTES = 2 << 20
 _PASSIVE = [
     (b"x-content-type-options", b"nosniff"),
     (b"content-security-policy", b"default-src 'none'; sandbox"),
@@ -88,7 +89,10 @@ class Endpoint:
         if self._is_async:
             return self._respond(call, await self.handler(call, **arguments))
         lane = call.worker.slow if self.is_slow else call.worker.quick
-        return await lane.run(lambda: self._respond(call, self.handler(call, **arguments)))
+        response = await lane.run(lambda: self._respond(call, self.handler(call, **arguments)))
+        if (size_bytes := len(getattr(response, "body", b""))) > _PIECE_BYTES:
+            call.hold(size_bytes)
+        return response
 
     def _respond(self, call: Call, result: object) -> Response:
         return result if isinstance(result, Response) else call.reply(result, self.statuses[0])
@@ -149,7 +153,8 @@ class Resource:
             if not has_begun:
                 status, has_begun = message["status"], True
                 message["headers"] = [*message["headers"], *_PASSIVE]
-            await send(message)
+            is_long = len(message.get("body", b"")) > _PIECE_BYTES
+            await (_send_in_pieces(message, send) if is_long else send(message))
 
         worker.requests += 1
         try:
@@ -168,7 +173,7 @@ class Resource:
             trouble = {"code": error.code} | ({} if error is raised else logs.describe(raised))
             raised.__traceback__ = None  # a cycle, which would keep the body alive
             if not has_begun:  # or else the server hangs up, which is the only way left to say so
-                await problem_response(error)(scope, receive, send_passive)
+                await (await _refusal(call, error))(scope, receive, send_passive)
         finally:
             worker.requests -= 1
             call.release()
@@ -189,6 +194,20 @@ class Resource:
             token=call.token.id or None if hasattr(call, "token") else None,
             **trouble,
         )
+
+
+async def _send_in_pieces(message: Any, send: Send) -> None:
+    """Each waits for the one before to leave, so the call holds its memory for as long as that."""
+    body = message["body"]
+    for start in range(0, len(body), _PIECE_BYTES):
+        await send(message | {"body": body[start : start + _PIECE_BYTES], "more_body": True})
+    await send(message | {"body": b""})
+
+
+async def _refusal(call: Call, error: HropeError) -> Response:
+    if isinstance(error, MergeConflictError):
+        return await call.compute(partial(problem_response, error))
+    return problem_response(error)
 
 
 def _as_hrope_error(error: Exception) -> HropeError:

@@ -1,5 +1,6 @@
 """What the requests of one server process share. All that lasts is in the store."""
 
+import threading
 from typing import TYPE_CHECKING
 
 from hropedb.server.auth import Doorkeeper
@@ -43,6 +44,7 @@ class Worker:
             self.gateway = gateway
         self.store = open_store(settings.store)
         self.requests = self.held_bytes = 0
+        self.holding = threading.Lock()
         self.is_draining = False
         self.quick = Lane("reads", 8, settings.max_requests)
         self.slow = Lane("slow requests", 4, 64)

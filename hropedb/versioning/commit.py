@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
@@ -49,12 +49,20 @@ def read_pieces(file: ops.Readable) -> Iterator[bytes]:
 
 
 class Request:
-    """One commit, checked, with its content in memory or staged. It does no I/O of its own."""
+    """One commit, checked, with its content in memory or staged. It does no I/O of its own.
 
-    __slots__ = ("operations", "outcome", "receipt")
+    `admit_report` may refuse the report of a merge's conflict, by its size in bytes.
+    """
 
-    def __init__(self, operations: Sequence[ops.Operation], key: str | None) -> None:
-        self.operations = operations
+    __slots__ = ("admit_report", "operations", "outcome", "receipt")
+
+    def __init__(
+        self,
+        operations: Sequence[ops.Operation],
+        key: str | None,
+        admit_report: Callable[[int], None] = Applier.admit_report,
+    ) -> None:
+        self.operations, self.admit_report = operations, admit_report
         self.receipt = None if key is None else Receipt(key, operations)
         self.outcome: list[Record | None] | BaseException | None = None
 
@@ -67,6 +75,7 @@ class Request:
     def apply(self, applier: Applier) -> list[Record | None]:
         if self.receipt and (replayed := self.receipt.replay(applier.writer)) is not None:
             return replayed
+        applier.admit_report = self.admit_report
         records = list(map(applier.apply, self.operations))
         if self.receipt:
             self.receipt.keep(applier.writer, records)
@@ -102,10 +111,15 @@ class Committer:
         self._common = _Queue()
         self._by_doc: WeakValueDictionary[str, _Queue] = WeakValueDictionary()
 
-    def commit(self, operations: Sequence[ops.Operation], key: str | None) -> list[Record | None]:
+    def commit(
+        self,
+        operations: Sequence[ops.Operation],
+        key: str | None,
+        admit_report: Callable[[int], None] = Applier.admit_report,
+    ) -> list[Record | None]:
         check_operations(operations)
         if not any(map(needs_staging, operations)):
-            return self._submit(Request(operations, key))
+            return self._submit(Request(operations, key, admit_report))
         with ExitStack() as uploads:
             staged, kinds = [], dict[str, Kind]()
             for op in operations:
@@ -117,7 +131,7 @@ class Committer:
                         else kind_of(op.content)
                     )
                     kinds.setdefault(op.doc, op.kind or own)
-            return self._submit(Request(staged, key))
+            return self._submit(Request(staged, key, admit_report))
 
     def upload(self, doc: str, given: Kind, asked: Kind | None, made: Kind | None = None) -> Upload:
         """For content of the `given` kind. `made` is the kind of a document about to be made."""

@@ -1,23 +1,51 @@
-"""Each limit, at its value and one above, on one server that may not use over 1 GiB."""
+"""Each limit, at its value and one above, on one server that may not use over 1 GiB.
+
+Those that no request can reach are tried in a process of their own, under a cap too.
+"""
 
 import json
+import multiprocessing
+import re
 import resource
+import threading
+from array import array
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import quote
 
 import msgpack
 import pytest
 
 import hropedb
-from hropedb import limits
-from tests.server.helpers import Caller, client, problem, served
+from hropedb import OnlinePlanner, limits
+from hropedb.storage.records import NO_NOTE, Record, now_us, snapshot_id
+from hropedb.versioning.sync import wire as sync_wire
+from hropedb.versioning.sync.protocol import Part
+from tests.server.helpers import Caller, client, eventually, problem, served
 
 CAP_BYTES = 1 << 30
 PACKED = {"content-type": "application/msgpack"}
 
 
+class Engine(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.rfile.read(int(self.headers["content-length"]))
+        self.wfile.write(b"HTTP/1.0 200 OK\r\ncontent-length: 2\r\n\r\n{}")
+
+
 @pytest.fixture(scope="module")
-def url(tmp_path_factory):
-    with served(tmp_path_factory.mktemp("limits")) as server:
+def engine():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Engine) as server:
+        threading.Thread(target=server.serve_forever).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def url(tmp_path_factory, engine):
+    with served(tmp_path_factory.mktemp("limits"), "--engine", engine) as server:
         resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (CAP_BYTES, CAP_BYTES))
         with hropedb.connect(server.url) as db:
             db.put("text", "")
@@ -59,6 +87,61 @@ def long_diff(api, size):
 
 def plan(api, requests, **more):
     return api.post("/v1/plans", json={"requests": requests, "method": "greedy", **more})
+
+
+def export(api, requests, **more):
+    body = {"requests": requests, "format": "openai", "model": "m", **more}
+    return api.post("/v1/exports", json=body)
+
+
+def export_of_characters(api, count):
+    """What a prompt counts for beside its chunk, the refusal of a longer one tells."""
+    most = limits.HTTP_EXPORT_CHARACTERS.most
+    api.put("/v1/docs/long text?kind=text", content=b"x" * most)
+    refusal = export(api, [{"chunks": ["long text"]}]).json()["detail"]
+    beside = int(refusal.rpartition(" ")[2].replace(",", "")) - most
+    assert 0 < beside < 1000
+    api.post("/v1/edits/long text", json={"edits": [[0, most - (count - beside), ""]]})
+    return export(api, [{"chunks": ["long text"]}])
+
+
+def template(size):
+    return "{chunks}{question}".ljust(size)
+
+
+def complete(api, tools=None, **options):
+    body = {"messages": [{"role": "user", "content": "?"}], "tools": tools}
+    return api.post("/v1/chat/completions", json=body | {"hropedb": options | {"tools": True}})
+
+
+def prompt_of_characters(api, count):
+    api.put("/v1/docs/prompt?kind=text", content=b"x" * (count - 1))
+    return complete(api, documents=["y", {"doc": "prompt"}])
+
+
+def sync(api, call, *arguments):
+    return api.post(f"/v1/sync?call={call}", content=sync_wire.encode(arguments))
+
+
+def sync_message(api, size):
+    beside = len(msgpack.packb(["text", bytes(1 << 20)])) - (1 << 20)
+    return sync(api, "drafted", "text", bytes(size - beside))
+
+
+def sync_read(api, size):
+    head = api.put("/v1/docs/zeros", content=bytes(size)).json()["id"]
+    return sync(api, "read", ["zeros", head], [[0, size]])
+
+
+def push_from_the_future(api, seconds):
+    """The server's clock moves on meanwhile, so a second too many is sent as five minutes."""
+    ahead = seconds + 300 * (seconds > limits.CLOCK_SKEW_SECONDS.most)
+    root = hropedb.Rope("x").fingerprint
+    body = Record("", "", "text", root, 1, 1, (), now_us() + ahead * 10**6, NO_NOTE).body()
+    named = snapshot_id("future", body)
+    return sync(
+        api, "receive", [Part("future", "text", bytes.fromhex(root), 0, [b"x"], named, body)]
+    )
 
 
 TRIES = [
@@ -104,6 +187,30 @@ TRIES = [
     ("CHUNK_TOKENS", lambda api, n: plan(api, [["a"]], weights={"a": n})),
     ("EXACT_REQUESTS", lambda api, n: plan(api, [[i, i + 1] for i in range(n)], method="exact")),
     ("REQUESTS_PER_HTTP_PLAN", lambda api, n: plan(api, [[i % 97, i % 89] for i in range(n)])),
+    (
+        "REQUESTS_PER_HTTP_PLAN",
+        lambda api, n: export(api, [{"chunks": ["a"]}] * n, chunks={"a": "A"}, method="greedy"),
+    ),
+    (
+        "CHUNKS_PER_REQUEST",
+        lambda api, n: export(
+            api, [{"chunks": list(range(n))}], chunks={i: str(i) for i in range(n)}
+        ),
+    ),
+    ("HTTP_EXPORT_CHARACTERS", export_of_characters),
+    (
+        "TEMPLATE_CHARACTERS",
+        lambda api, n: export(api, [{"chunks": ["text"]}], template=template(n)),
+    ),
+    ("TEMPLATE_CHARACTERS", lambda api, n: complete(api, documents=["a"], template=template(n))),
+    ("CHUNKS_PER_REQUEST", lambda api, n: complete(api, documents=list(map(str, range(n))))),
+    ("CHUNKS_PER_REQUEST", lambda api, n: complete(api, tools=[{"n": i} for i in range(n)])),
+    ("GATEWAY_WAIT_MS", lambda api, n: complete(api, documents=["a"], wait_ms=n)),
+    ("PROMPT_CHARACTERS", prompt_of_characters),
+    ("SYNC_ITEMS", lambda api, n: sync(api, "has", [["text", "0" * 64]] * n)),
+    ("SYNC_MESSAGE_BYTES", sync_message),
+    ("SYNC_MESSAGE_BYTES", sync_read),
+    ("CLOCK_SKEW_SECONDS", push_from_the_future),
 ]
 
 
@@ -117,6 +224,101 @@ def test_at_the_limit_and_one_above(url, name, attempt):
         beyond = attempt(api, limit.most + 1)
     assert problem(beyond) == (413, "limit_exceeded")
     assert f"{limit.name} is {limit.most:,}" in beyond.json()["detail"]
+
+
+def longest_diff(folder):
+    with hropedb.connect(folder) as db:
+        empty, main = db.put("empty", b""), db.create("zeros", bytes(1 << 16))
+        while main.head.size_bytes < limits.DIFF_BYTES.most:
+            main.append(main.head.span())
+        assert len(db.diff(empty, main)[0].insert) == limits.DIFF_BYTES.most
+        with pytest.raises(hropedb.LimitError, match="diff_bytes"):
+            db.diff(empty, main.append(b"x"))
+
+
+def largest_plan(_):
+    requests = [[n % 97] for n in range(limits.REQUESTS_PER_PLAN.most)]
+    assert hropedb.plan(requests, method="input").cost == 97
+    with pytest.raises(hropedb.LimitError, match="requests_per_plan"):
+        hropedb.plan([*requests, [0]], method="input")
+
+
+def fullest_trie(_):
+    planner, most = OnlinePlanner(), limits.ONLINE_TRIE_NODES.most
+    for start in range(0, most, 1024):
+        planner.place([range(start, start + 1024)])
+    assert planner.tokens == most
+    planner.place([[most]])
+    assert 0 < planner.tokens <= most
+
+
+EMBEDDED = {
+    "DIFF_BYTES": (longest_diff, 3 * CAP_BYTES),
+    "REQUESTS_PER_PLAN": (largest_plan, CAP_BYTES),
+    "ONLINE_TRIE_NODES": (fullest_trie, CAP_BYTES),
+}
+
+
+@pytest.mark.parametrize("name", EMBEDDED)
+def test_in_a_process_at_the_limit_and_one_above(folder, name):
+    attempt, cap = EMBEDDED[name]
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        process.submit(resource.setrlimit, resource.RLIMIT_DATA, (cap, cap)).result()
+        process.submit(attempt, folder).result()
+
+
+def conflicting(db, doc, kind, size):
+    """Two branches whose report has that many bytes, of the sort that swell most as JSON."""
+    if kind == "tokens":
+        main = db.create(doc, array("I", [2**32 - 1]) * (-(-size // 4) - 3) + array("I", [0]))
+    else:
+        main = db.create(doc, "🙂".ljust(size - 7, "\x01") + "\n0")
+    last = main.head.length - 1
+    for branch, mark in ((main.fork("side"), 1), (main, 2)):
+        branch.edit([(last, 1, [mark] if kind == "tokens" else str(mark))])
+    return main
+
+
+@pytest.mark.parametrize("kind", ["text", "tokens"])
+def test_the_report_of_a_conflict(remote, kind):
+    most = limits.CONFLICT_BYTES.most
+    with pytest.raises(hropedb.MergeConflictError):
+        conflicting(remote, f"within/{kind}", kind, most).merge("side")
+    beyond = conflicting(remote, f"beyond/{kind}", kind, most + 1)
+    with pytest.raises(hropedb.LimitError, match="conflict_bytes"):
+        beyond.merge("side")
+    with pytest.raises(hropedb.LimitError, match="conflict_bytes"), remote.transaction() as tx:
+        tx.put("staged beside it", bytes(1 << 20))
+        tx.branch(beyond.doc).merge("side")
+
+
+def test_reports_that_no_one_reads_do_not_pile_up(url, remote, api):
+    conflicting(remote, "crowded", "tokens", limits.CONFLICT_BYTES.most)
+    body = b'{"source": "side"}'
+    with ExitStack() as stack:
+        callers = [stack.enter_context(Caller(url)) for _ in range(40)]
+        for caller in callers:
+            caller.begin("POST /v1/merges/crowded", body, content_length=len(body))
+        statuses = sorted(caller.socket.recv(12)[-3:] for caller in callers)
+        assert statuses == [b"409"] + [b"503"] * 39
+        assert api.put("/v1/docs/small", content=b"x").is_success
+    eventually(lambda: api.post("/v1/merges/crowded", content=body).status_code == 409)
+
+
+TRIED_APART = {
+    "CONFLICT_BYTES": "test_the_report_of_a_conflict",
+    "DOCUMENT_BYTES": "test_a_document_reaches_its_limit_and_no_further",
+    "HEADER_BYTES": "test_the_head_of_a_request",
+}
+
+
+def test_every_limit_is_documented_and_tried():
+    named = {n: limit for n, limit in vars(limits).items() if isinstance(limit, limits.Limit)}
+    page = (Path(__file__).parents[2] / "docs" / "limits.md").read_text()
+    rows = re.findall(r"^\| `(\w+)` \| ([^|]+) \|", page, re.MULTILINE)
+    assert sorted(rows) == sorted((limit.name, f"{limit.most:,}") for limit in named.values())
+    assert set(TRIED_APART.values()) <= globals().keys()
+    assert {name for name, _ in TRIES} | EMBEDDED.keys() | TRIED_APART.keys() == named.keys()
 
 
 def test_a_document_reaches_its_limit_and_no_further(remote):
