@@ -12,6 +12,8 @@ from hropedb.errors import UnavailableError
 
 T = TypeVar("T")
 
+_PATIENCE_SECONDS = 0.005
+
 _Job = tuple["asyncio.Future[Any]", Callable[..., Any], tuple[Any, ...]]
 
 
@@ -20,14 +22,20 @@ def busy(what: str) -> UnavailableError:
 
 
 class Lane:
-    """Like an executor, at a third of the cost: jobs that end together wake the loop once."""
+    """Like an executor, at a fraction of the cost: jobs that end together wake the loop once.
 
-    def __init__(self, name: str, threads: int, queue_length: int) -> None:
+    Jobs that are `brief` seldom wait for anything, and threads would only fight over them. So one
+    thread runs all that have gathered, and another joins it only if it falls behind.
+    """
+
+    def __init__(self, name: str, threads: int, queue_length: int, brief: bool = False) -> None:
         self._name, self._most_threads, self._most_jobs = name, threads, threads + queue_length
+        self._is_brief = brief
         self._loop = asyncio.get_running_loop()
-        self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
+        self._waiting: deque[_Job] = deque()
         self._ended: deque[tuple[asyncio.Future[Any], Any, BaseException | None]] = deque()
-        self._is_waking = False
+        self._calls: SimpleQueue[bool] = SimpleQueue()  # each wakes a thread, to work or to end
+        self._is_waking = self._is_watching = False
         self._threads = self._unfinished = 0
 
     def run(self, work: Callable[..., T], *arguments: Any) -> "asyncio.Future[T]":
@@ -42,24 +50,55 @@ class Lane:
             self._threads += 1
         self._unfinished += 1
         future = self._loop.create_future()
-        self._jobs.put((future, work, arguments))
+        self._waiting.append((future, work, arguments))
+        if not self._is_brief:
+            self._calls.put(True)
+        elif len(self._waiting) <= 1:  # or else a call is on its way
+            self._loop.call_soon(self._call_one)
         return future
 
     def close(self) -> None:
         for _ in range(self._threads):
-            self._jobs.put(None)
+            self._calls.put(False)
+
+    def _call_one(self) -> None:
+        if self._waiting and self._calls.empty():
+            self._calls.put(True)
+        if not self._is_watching:
+            self._is_watching = True
+            self._loop.call_later(_PATIENCE_SECONDS, self._watch)
+
+    def _watch(self) -> None:
+        """A long job must hold up neither those behind it, nor the results of those before."""
+        self._is_watching = False
+        is_behind = bool(self._waiting)
+        self._deliver()
+        if is_behind:
+            self._call_one()
 
     def _serve(self) -> None:
-        while job := self._jobs.get():
-            try:
-                self._ended.append((job[0], job[1](*job[2]), None))
-            except BaseException as error:
-                self._ended.append((job[0], None, error))
-            del job  # or an idle thread would keep its last arguments alive
-            if not self._is_waking:
-                self._is_waking = True
-                with suppress(RuntimeError):  # the loop has closed
-                    self._loop.call_soon_threadsafe(self._deliver)
+        while self._calls.get():
+            while self._run_next():
+                if not self._is_brief:
+                    self._wake_loop()
+            self._wake_loop()
+
+    def _run_next(self) -> bool:
+        try:
+            future, work, arguments = self._waiting.popleft()
+        except IndexError:
+            return False
+        try:
+            self._ended.append((future, work(*arguments), None))
+        except BaseException as error:
+            self._ended.append((future, None, error))
+        return True
+
+    def _wake_loop(self) -> None:
+        if self._ended and not self._is_waking:
+            self._is_waking = True
+            with suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(self._deliver)
 
     def _deliver(self) -> None:
         self._is_waking = False

@@ -46,7 +46,8 @@ class Worker:
         self.requests = self.held_bytes = 0
         self.holding = threading.Lock()
         self.is_draining = False
-        self.quick = Lane("reads", 8, settings.max_requests)
+        is_local = self.store.backend.single_writer  # a read of a folder waits for no network
+        self.quick = Lane("reads", 8, settings.max_requests, brief=is_local)
         self.slow = Lane("slow requests", 4, 64)
         self.parsing = Lane("large bodies", 1, settings.max_requests)
         self.uploads = Lane("uploads", 4, settings.max_requests)
