@@ -8,9 +8,8 @@ from importlib import import_module
 
 from fastapi import FastAPI
 from starlette.convertors import PathConvertor, register_url_convertor
-from starlette.requests import Request
-from starlette.responses import Response
 from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from hropedb.errors import NotFoundError
 from hropedb.server import openapi
@@ -44,6 +43,13 @@ class _Name(PathConvertor):
 register_url_convertor("hropedb_doc", _Name())
 
 
+class _App(FastAPI):
+    def build_middleware_stack(self) -> ASGIApp:
+        """None of the usual middleware has anything to do, since a `Resource` raises nothing."""
+        self.router.default = _no_route
+        return self.router
+
+
 def list_endpoints(with_gateway: bool) -> list[Endpoint]:
     modules = (*_ROUTE_MODULES, _GATEWAY_MODULE) if with_gateway else _ROUTE_MODULES
     return [
@@ -72,18 +78,18 @@ def create_app(settings: Settings) -> FastAPI:
         finally:
             await worker.close()
 
-    return FastAPI(
+    return _App(
         routes=[
             Route(path.replace("{doc}", "{doc:hropedb_doc}"), Resource(path, sharing))
             for path, sharing in by_path.items()
         ],
         lifespan=lifespan,
-        exception_handlers={404: _no_route},
         redirect_slashes=False,
         openapi_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False},  # it would export names
     )
 
 
-async def _no_route(_: Request, __: Exception) -> Response:
-    return problem_response(NotFoundError("there is no such route: /openapi.json lists them"))
+async def _no_route(scope: Scope, receive: Receive, send: Send) -> None:
+    missing = NotFoundError("there is no such route: /openapi.json lists them")
+    await problem_response(missing)(scope, receive, send)

@@ -38,8 +38,7 @@ def parse_json(given: bytes | str, what: str = "the body") -> Any:
 
     try:
         text = given if isinstance(given, str) else given.decode(json.detect_encoding(given))
-        is_tiny = len(text) <= 2 * limits.NESTING_DEPTH.most
-        return json_steps.decode(text, (lambda *_: None) if is_tiny else made)
+        return json_steps.decode(text, made)
     except RecursionError:
         raise limits.NESTING_DEPTH.error() from None
     except ValueError as error:
@@ -131,15 +130,10 @@ def check_in_steps(given: Any, check: Callable[[Any], Any]) -> Any:
     return checked
 
 
-def validate(adapter: TypeAdapter[T], data: object, what: str) -> T:
+def validate(adapter: TypeAdapter[T], data: object, what: str, is_small: bool = False) -> T:
     try:
-        if wide := [
-            each
-            for level in _levels(data)
-            for each in level
-            if len(each) > _MOST_FIELDS and type(each) is dict
-        ]:
-            _try_narrowed(adapter, data, wide)
+        if not is_small:
+            _try_narrowed(adapter, data)
         return adapter.validate_python(data)
     except ValidationError as error:
         fault = _main_fault(error)
@@ -150,8 +144,11 @@ def validate(adapter: TypeAdapter[T], data: object, what: str) -> T:
     raise InvalidInputError(f"{place or what}: {fault['msg']:.300}")
 
 
-def _try_narrowed(adapter: TypeAdapter[T], data: object, wide: list[dict[Any, Any]]) -> None:
+def _try_narrowed(adapter: TypeAdapter[T], data: object) -> None:
     """Each unknown field is a fault, and millions would fill memory. So a few are tried first."""
+    objects = (each for level in _levels(data) for each in level if type(each) is dict)
+    if not (wide := [each for each in objects if len(each) > _MOST_FIELDS]):
+        return
     wholes = [each.copy() for each in wide]
     for each, whole in zip(wide, wholes, strict=True):
         each.clear()

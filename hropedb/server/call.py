@@ -8,7 +8,7 @@ from urllib.parse import unquote
 import msgpack
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
-from starlette.types import Receive, Scope
+from starlette.types import Message, Receive, Scope
 
 from hropedb import limits
 from hropedb.errors import InvalidInputError, UnavailableError
@@ -26,6 +26,9 @@ from hropedb.versioning.commit import Request, check_operations, needs_staging
 from hropedb.versioning.operations import Operation
 
 T = TypeVar("T")
+
+ARRIVED = "hropedb.arrived"
+"""In the scope of a request whose whole body is here, so that reading it can't stall."""
 
 _SMALL_BODY_BYTES = 64 << 10
 _REPORT_SWELLING = 16  # four bytes of a token become an int in a list, and then digits
@@ -45,7 +48,7 @@ class Call:
             n.decode(): v.decode("latin-1") for n, v in scope["headers"]
         }
         self.held_bytes = 0
-        self._receive = receive
+        self._scope, self._receive = scope, receive
 
     @property
     def service(self) -> Scoped:
@@ -58,6 +61,10 @@ class Call:
     @property
     def media_type(self) -> str:
         return self.headers.get("content-type", "").partition(";")[0].strip().lower()
+
+    @property
+    def is_small(self) -> bool:
+        return self.held_bytes <= _SMALL_BODY_BYTES
 
     @property
     def idempotency_key(self) -> str | None:
@@ -93,18 +100,21 @@ class Call:
             limit.check(int(self.headers.get("content-length", 0)))
         size, is_more = 0, True
         while is_more:
-            try:
-                async with asyncio.timeout(self.worker.settings.stall_seconds):
-                    message = await self._receive()
-            except TimeoutError:
-                stalled = UnavailableError("the body stopped arriving")
-                raise with_status(stalled, 408, {"connection": "close"}) from None
+            message = await (self._receive() if ARRIVED in self._scope else self._wait_for_more())
             if message["type"] != "http.request":
                 raise ClientDisconnect
             size, is_more = size + len(message["body"]), message["more_body"]
             if limit and size > limit.most:
                 raise limit.error()
             yield message["body"]
+
+    async def _wait_for_more(self) -> Message:
+        try:
+            async with asyncio.timeout(self.worker.settings.stall_seconds):
+                return await self._receive()
+        except TimeoutError:
+            stalled = UnavailableError("the body stopped arriving")
+            raise with_status(stalled, 408, {"connection": "close"}) from None
 
     async def read(self) -> bytes:
         """The whole body, within `body_bytes`."""
@@ -123,9 +133,7 @@ class Call:
 
     async def compute(self, work: Callable[[], T]) -> T:
         """For work that grows with the body: large bodies take turns, away from the event loop."""
-        if self.held_bytes <= _SMALL_BODY_BYTES:
-            return work()
-        return await self.worker.parsing.run(work)
+        return work() if self.is_small else await self.worker.parsing.run(work)
 
     async def commit(self, operations: Sequence[Operation]) -> list[Record | None]:
         """Checks access, and joins the next shared commit. Long content is staged first."""

@@ -36,9 +36,14 @@ _decoder = json.JSONDecoder(parse_constant=_refuse_constant)
 
 
 def decode(text: str, made: Callable[[Any, int], None]) -> Any:
-    """`made` is told of each part as it appears, and of how many containers are around it."""
+    """`made` is told of each part as it appears, and of how many containers are around it.
+
+    It is not told of a text that is too short and too flat to pass a limit.
+    """
     if len(text) <= STEP_CHARACTERS:
-        made(value := _decoder.decode(text), 0)
+        value = _decoder.decode(text)
+        if text.count("[") + text.count("{") > limits.NESTING_DEPTH.most:
+            made(value, 0)
         return value
     steps = _Steps(text, made)
     value = steps.value(0)

@@ -12,20 +12,19 @@ import time
 import traceback
 from collections import deque
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
-from hropedb.sdk.remote import wire
-
 _log = logging.getLogger("hropedb.server")
-_unwritten: deque[tuple[int, str, str, dict[str, Any]]] = deque(maxlen=20_000)
+_encode = json.JSONEncoder(check_circular=False).encode
+_unwritten: deque[tuple[int, int, str, dict[str, Any]]] = deque(maxlen=20_000)
 """If nobody reads standard error, old lines are dropped, and the server goes on."""
 
 
 def note(level: int, event: str, **fields: object) -> None:
     """Skips `logging`'s records, which would cost a tenth of a small request."""
     if _log.isEnabledFor(level):
-        _unwritten.append((time.time_ns() // 1000, logging.getLevelName(level), event, fields))
+        _unwritten.append((time.time_ns() // 1000, level, event, fields))
 
 
 def describe(error: BaseException) -> dict[str, object]:
@@ -44,13 +43,25 @@ class _Handler(logging.Handler):
         note(record.levelno, event, **fields)
 
 
+@lru_cache(2)
+def _clock(seconds: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
+
+
+@lru_cache(16)
+def _kind(level: int, event: str) -> str:
+    name = logging.getLevelName(level).lower()
+    return _encode({"level": name, "event": event, "pid": os.getpid()})[1:-1]
+
+
 def _write() -> None:
-    lines, pid = list[str](), os.getpid()
+    lines: list[str] = []
     with suppress(IndexError):
         while len(lines) < 20_000:
             time_us, level, event, fields = _unwritten.popleft()
-            head = {"time": wire.encode_time(time_us), "level": level.lower(), "event": event}
-            lines.append(json.dumps({**head, "pid": pid, **fields}) + "\n")
+            seconds, fraction = divmod(time_us, 1_000_000)
+            head = f'{{"time": "{_clock(seconds)}.{fraction:06}Z", {_kind(level, event)}'
+            lines.append(head + (f", {_encode(fields)[1:]}\n" if fields else "}\n"))
     with suppress(OSError):
         for start in range(0, len(lines), 16):  # short writes don't mix with other workers'
             os.write(2, "".join(lines[start : start + 16]).encode())

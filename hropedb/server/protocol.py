@@ -11,6 +11,7 @@ from hropedb import limits
 from hropedb.errors import HropeError, InvalidInputError
 from hropedb.sdk.remote import wire
 from hropedb.server import problems
+from hropedb.server.call import ARRIVED
 
 
 class BoundedHttp(HttpToolsProtocol):
@@ -83,6 +84,7 @@ class BoundedHttp(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         self._kept_bytes = 0
         if not self.parser.should_upgrade():
+            self.scope[ARRIVED] = True  # type: ignore[literal-required]
             super().on_message_complete()
 
     def on_response_complete(self) -> None:

@@ -81,11 +81,15 @@ class Endpoint:
         if query := _parse_query(scope["query_string"]):
             if "query" not in self.adapters:
                 raise InvalidInputError(f"the query has the unknown parameter {min(query)!r:.80}")
-            arguments["query"] = bodies.validate(self.adapters["query"], query, "the query")
+            arguments["query"] = bodies.validate(
+                self.adapters["query"], query, "the query", is_small=True
+            )
         elif "query" in self.adapters:
             arguments["query"] = self._usual_query
         if adapter := self.adapters.get("body"):
-            arguments["body"] = await call.data(partial(bodies.validate, adapter, what="the body"))
+            arguments["body"] = await call.data(
+                lambda data: bodies.validate(adapter, data, "the body", call.is_small)
+            )
         if self._is_async:
             return self._respond(call, await self.handler(call, **arguments))
         lane = call.worker.slow if self.is_slow else call.worker.quick

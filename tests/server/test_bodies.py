@@ -47,7 +47,7 @@ def test_steps_agree_with_one_pass_on_sound_and_broken_json(value, indent, step,
             assert outcome(bodies.parse_json, each) == outcome(json.loads, each)
 
 
-@pytest.mark.parametrize("step", [1, 7, 40, 1000])
+@pytest.mark.parametrize("step", [1, 7, 40, 250])
 def test_steps_count_values_and_depth_exactly(monkeypatch, step):
     monkeypatch.setattr(json_steps, "STEP_CHARACTERS", step)
     for inmost in ("[]", "[1,2]"):

@@ -91,7 +91,7 @@ async def commit(call: Call, operations: Sequence[ops.Operation], status: int = 
 
 async def _do(call: Call, name: str, fields: Mapping[str, Any], status: int = 200) -> Response:
     op = await call.compute(lambda: _operation(call, name, fields))
-    if _attachment_field(op):
+    if isinstance(op, ops.Merge) and is_attachment(op.resolved):
         raise _not_attached()
     return await commit(call, [op], status)
 
