@@ -4,9 +4,7 @@ import inspect
 from importlib import import_module
 from pathlib import Path
 
-import typer
-
-from hropedb.cli.app import build_app
+from hropedb.cli.app import app
 from hropedb.sdk.inputs import WriteOptions
 from hropedb.server import openapi
 from hropedb.server.app import list_endpoints
@@ -23,10 +21,7 @@ MADE_BY_USERS = {
     "Template",
 }
 SHARED_INSIDE_A_PACKAGE = {
-    "clears_idle_slots",
-    "complete",
     "open_transaction",
-    "report_flag",
     "write_change",
 }
 
@@ -82,7 +77,7 @@ def routes():
 def current():
     return {
         *python_names(),
-        *command_line("hropedb", typer.main.get_command(build_app())),
+        *command_line("hropedb", app),
         *routes(),
     }
 
