@@ -23,7 +23,8 @@ S = TypeVar("S", bound=Sized)
 MSGPACK = "application/msgpack"
 MSGPACK_NAMES = (MSGPACK, "application/x-msgpack", "application/vnd.msgpack")
 
-STEP_BYTES, STEP_ITEMS = 1 << 16, 1 << 14
+STEP_BYTES = 1 << 16
+STEP_ITEMS = 1 << 14
 
 _CONTAINERS = {list, dict}
 _MOST_FIELDS = 100  # more than any shape has

@@ -164,3 +164,8 @@ class Call:
         if etag:
             response.raw_headers.append((b"etag", b'"%b"' % etag.encode()))
         return response
+
+
+async def disconnection(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass

@@ -39,6 +39,17 @@ PageSize = Annotated[
 ]
 
 
+def at_most(limit: limits.Limit) -> BeforeValidator:
+    """Refuses a long list by the limit's name, before any of it is looked at."""
+
+    def check(items: Any) -> Any:
+        if isinstance(items, list):
+            limit.check(len(items))
+        return items
+
+    return BeforeValidator(check)
+
+
 def _from_text(meta: object) -> object:
     return parse_json(meta, "meta") if isinstance(meta, str) else meta
 

@@ -24,7 +24,7 @@ class Settings:
     max_requests: int = 1024
     """In progress in one worker, feeds included."""
     buffer_bytes: int = 256 << 20
-    """Of request bodies, held in one worker's memory."""
+    """Of bodies and long answers, held in one worker's memory."""
     stall_seconds: float = 60.0
     drain_seconds: int = 25
     gc_hours: float = 24.0

@@ -26,6 +26,7 @@ MEDIA_TYPES: dict[Kind, str] = {
 }
 
 _WRITE_BYTES = 1 << 20
+_KEPT_BYTES = STEP_BYTES + 3 * _WRITE_BYTES  # an upload keeps a step, and the start of the next
 _TEXT = re.compile(r"text/.*|application/(.*\+)?(json|jsonl|x-ndjson)")
 _CHARSET = re.compile(r';\s*charset="?([^";\s]*)', re.IGNORECASE)
 _KNOWN_CHARSET = re.compile(
@@ -120,7 +121,7 @@ class Uploads:
         call, waiting, upload, counted_bytes = self._call, bytearray(), None, 0
         async for chunk in chunks:
             waiting += chunk
-            if counted_bytes < STEP_BYTES + _WRITE_BYTES:  # the most that an upload keeps
+            if counted_bytes < _KEPT_BYTES:
                 call.hold(len(chunk))
                 counted_bytes += len(chunk)
             if upload is None and len(waiting) >= STAGED_FROM_LENGTH:

@@ -1,8 +1,8 @@
 """The shape of each write: alone, as the body of its route, and as an operation of a batch."""
 
-from typing import Annotated, Any, Literal, NotRequired
+from typing import Annotated, Literal, NotRequired
 
-from pydantic import BeforeValidator, Discriminator, Field, Strict, Tag
+from pydantic import Discriminator, Field, Strict, Tag
 
 from hropedb import limits
 from hropedb.rope.content import Kind
@@ -17,19 +17,8 @@ from hropedb.server.schemas import (
     Revision,
     Unit,
     Value,
+    at_most,
 )
-
-
-def at_most(limit: limits.Limit) -> BeforeValidator:
-    """Refuses a long list by the limit's name, before any of it is looked at."""
-
-    def check(items: Any) -> Any:
-        if isinstance(items, list):
-            limit.check(len(items))
-        return items
-
-    return BeforeValidator(check)
-
 
 _EitherEdit = Annotated[
     Annotated[Edit, Tag("object")]

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 from hropedb import forking, limits
 from hropedb.errors import HropeError, InvalidInputError, UnavailableError
-from hropedb.rope.content import FLAT_TYPES, Kind, check_cast, check_kind, kind_of, to_bytes
+from hropedb.rope.content import FLAT_TYPES, Flat, Kind, check_cast, check_kind, kind_of, to_bytes
 from hropedb.rope.tree import Tree
 from hropedb.storage.backend import Backend, Writer
 from hropedb.storage.nodes import Nodes
@@ -30,7 +30,7 @@ _MAX_LOCKING_GROUP = 64  # beyond so many savepoints, a PostgreSQL transaction s
 _CONTENT_FIELDS = {ops.Write: "content", ops.Append: "content", ops.Merge: "resolved"}
 
 
-def check_operation(op: ops.Operation) -> None:
+def _check_operation(op: ops.Operation) -> None:
     check_name(op.doc)
     check_ref_name(op.branch)
     if op.expect is not None:
@@ -90,7 +90,7 @@ class Request:
 def check_operations(operations: Sequence[ops.Operation]) -> None:
     limits.OPERATIONS_PER_COMMIT.check(len(operations))
     for op in operations:
-        check_operation(op)
+        _check_operation(op)
 
 
 class _Queue:
@@ -124,13 +124,7 @@ class Committer:
             staged, kinds = [], dict[str, Kind]()
             for op in operations:
                 staged.append(op := self._stage(op, kinds, uploads) if needs_staging(op) else op)
-                if isinstance(op, ops.Write) and isinstance(op.content, (*FLAT_TYPES, Staged)):
-                    own = (
-                        op.content.tree.kind
-                        if isinstance(op.content, Staged)
-                        else kind_of(op.content)
-                    )
-                    kinds.setdefault(op.doc, op.kind or own)
+                note_kind(op, kinds)
             return self._submit(Request(staged, key, admit_report))
 
     def upload(self, doc: str, given: Kind, asked: Kind | None, made: Kind | None = None) -> Upload:
@@ -218,6 +212,16 @@ class Committer:
             with suppress(HropeError, MemoryError):
                 self._nodes.pack_pile(self._backend)
         return True
+
+
+def kind_of_whole(content: "Flat | Staged") -> Kind:
+    return content.tree.kind if isinstance(content, Staged) else kind_of(content)
+
+
+def note_kind(op: ops.Operation, kinds: dict[str, Kind]) -> None:
+    """That of the document which `op` may make, for the later operations of its commit."""
+    if isinstance(op, ops.Write) and isinstance(op.content, (*FLAT_TYPES, Staged)):
+        kinds.setdefault(op.doc, op.kind or kind_of_whole(op.content))
 
 
 def needs_staging(op: ops.Operation) -> bool:

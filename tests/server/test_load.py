@@ -12,6 +12,7 @@ import pytest
 
 import hropedb
 from hropedb.storage.pins import all_pins
+from hropedb.storage.upload import STEP_BYTES
 from tests.backends.http import serving
 from tests.server.helpers import (
     Caller,
@@ -25,6 +26,7 @@ from tests.server.helpers import (
 )
 
 MB = 1 << 20
+OVER_A_STEP = STEP_BYTES * 3 // 2
 
 
 def pins(db):
@@ -66,7 +68,7 @@ def test_a_full_server_says_503_and_the_client_tries_again(folder):
 def test_bodies_share_a_bounded_buffer(folder, embedded):
     with serving(folder, buffer_bytes=2 * MB) as url, client(url) as api:
         with Caller(url) as slow:
-            slow.begin("PUT /v1/docs/slow", bytes(14 * MB), content_length=20 * MB)
+            slow.begin("PUT /v1/docs/slow", bytes(OVER_A_STEP), content_length=99 * MB)
             eventually(lambda: pins(embedded))
             assert problem(api.put("/v1/docs/big", content=bytes(3 * MB))) == (503, "unavailable")
             assert api.put("/v1/docs/small", content=b"x").is_success
@@ -76,7 +78,7 @@ def test_bodies_share_a_bounded_buffer(folder, embedded):
 def test_a_slow_or_vanished_upload_holds_no_lock_and_leaves_nothing(api, url, embedded):
     with ExitStack() as stack:
         stack.enter_context(Caller(url)).begin(
-            "PUT /v1/docs/a", bytes(15 * MB), content_length=20 * MB
+            "PUT /v1/docs/a", bytes(OVER_A_STEP), content_length=99 * MB
         )
         for _ in range(30):  # more than there are threads
             stack.enter_context(Caller(url)).begin(

@@ -9,8 +9,8 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from hropedb.errors import HropeError, UnavailableError
+from hropedb.server.call import disconnection
 from hropedb.server.gateway.relay import Answer
-from hropedb.server.routes.checkout import disconnection
 
 
 class RelayedResponse(Response):

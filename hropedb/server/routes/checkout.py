@@ -12,7 +12,7 @@ from starlette.types import Receive, Scope, Send
 from hropedb.errors import HropeError, InvalidInputError
 from hropedb.sdk.remote import wire
 from hropedb.server import schemas
-from hropedb.server.call import Call
+from hropedb.server.call import Call, disconnection
 from hropedb.server.lanes import Lane
 from hropedb.server.problems import problem, with_status
 from hropedb.server.routing import Routes
@@ -168,8 +168,3 @@ class _Download(Response):
         finally:
             leaving.cancel()
             await self._lane.insist(self._stream.chunks.close)
-
-
-async def disconnection(receive: Receive) -> None:
-    while (await receive())["type"] != "http.disconnect":
-        pass

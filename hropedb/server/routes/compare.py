@@ -11,7 +11,6 @@ from hropedb.sdk.remote.wire import Json
 from hropedb.server import schemas
 from hropedb.server.call import Call
 from hropedb.server.routing import Routes
-from hropedb.server.write_schemas import at_most
 
 routes = Routes("Comparisons")
 
@@ -51,7 +50,7 @@ class BestMatch(TypedDict):
 
 
 class Heads(schemas.Body):
-    heads: Annotated[schemas.Items[schemas.Place], at_most(limits.HEADS_PER_HTTP_TREE)]
+    heads: Annotated[schemas.Items[schemas.Place], schemas.at_most(limits.HEADS_PER_HTTP_TREE)]
     block_size: NotRequired[schemas.BlockSize]
 
 

@@ -17,7 +17,6 @@ from hropedb.server import schemas
 from hropedb.server.call import Call
 from hropedb.server.routes.plans import PlanOptions
 from hropedb.server.routing import Routes
-from hropedb.server.write_schemas import at_most
 
 routes = Routes("Exports")
 
@@ -32,14 +31,16 @@ class FileOptions(schemas.Body):
 
 class RetrievalRequest(schemas.Body):
     id: NotRequired[str | int]
-    chunks: Annotated[schemas.Items[str | int], at_most(limits.CHUNKS_PER_REQUEST)]
+    chunks: Annotated[schemas.Items[str | int], schemas.at_most(limits.CHUNKS_PER_REQUEST)]
     question: NotRequired[str]
 
 
 class ExportRequest(FileOptions, PlanOptions):
     """`chunks` maps each id to its text. Without it, an id is the name of a stored document."""
 
-    requests: Annotated[schemas.Items[RetrievalRequest], at_most(limits.REQUESTS_PER_HTTP_PLAN)]
+    requests: Annotated[
+        schemas.Items[RetrievalRequest], schemas.at_most(limits.REQUESTS_PER_HTTP_PLAN)
+    ]
     chunks: NotRequired[schemas.ByName[str] | None]
     snapshots: NotRequired[schemas.ByName[str]]
     system: NotRequired[str | None]
@@ -51,7 +52,7 @@ class ExportRequest(FileOptions, PlanOptions):
 class BranchExportRequest(FileOptions):
     """The branches of `docs`, or else of all under `prefix`; only those named in `branches`."""
 
-    docs: NotRequired[Annotated[schemas.Items[str], at_most(limits.REQUESTS_PER_HTTP_PLAN)]]
+    docs: NotRequired[Annotated[schemas.Items[str], schemas.at_most(limits.REQUESTS_PER_HTTP_PLAN)]]
     prefix: NotRequired[str]
     branches: NotRequired[schemas.Items[str]]
 

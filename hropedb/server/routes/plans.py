@@ -11,7 +11,6 @@ from hropedb.sdk.remote.wire import Json
 from hropedb.server import schemas
 from hropedb.server.call import Call
 from hropedb.server.routing import Routes
-from hropedb.server.write_schemas import at_most
 
 routes = Routes("Plans")
 
@@ -28,7 +27,7 @@ class PlanRequest(PlanOptions):
     """Each request lists chunk ids, most relevant first. `weights` gives each id's tokens."""
 
     requests: Annotated[
-        schemas.Items[schemas.Items[str | int]], at_most(limits.REQUESTS_PER_HTTP_PLAN)
+        schemas.Items[schemas.Items[str | int]], schemas.at_most(limits.REQUESTS_PER_HTTP_PLAN)
     ]
     weights: NotRequired[schemas.ByName[int] | None]
 

@@ -28,4 +28,5 @@ async def sync(call: Call, query: SyncQuery) -> Response:
     """
     peer, request = call.service.sync_peer(), await call.read()
     reply = await call.worker.slow.run(wire.answer, peer, query.call, request)
+    call.hold(len(reply))
     return Response(reply, media_type=wire.MEDIA_TYPE)

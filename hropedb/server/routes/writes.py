@@ -9,7 +9,7 @@ from starlette.responses import Response
 from typing_extensions import TypedDict
 
 from hropedb.errors import AlreadyExistsError, ConflictError, InvalidInputError, NotFoundError
-from hropedb.rope.content import FLAT_TYPES, Flat, Kind, kind_of, mixed_kinds
+from hropedb.rope.content import Kind, mixed_kinds
 from hropedb.sdk.remote import wire
 from hropedb.sdk.remote.wire_operations import WHOLE_CONTENT, decode_operation, is_attachment
 from hropedb.server import bodies, schemas, write_schemas
@@ -17,10 +17,9 @@ from hropedb.server.call import Call
 from hropedb.server.problems import with_status
 from hropedb.server.routing import Routes
 from hropedb.server.uploads import MEDIA_TYPES, Pieces, Uploads, raw_body
-from hropedb.storage.upload import Staged
 from hropedb.versioning import operations as ops
 from hropedb.versioning.checks import looks_like_id
-from hropedb.versioning.commit import check_operations
+from hropedb.versioning.commit import check_operations, kind_of_whole, note_kind
 
 routes = Routes("Writes")
 
@@ -174,15 +173,10 @@ async def _receive_attachments(
             given, asked = getattr(op, field), getattr(op, "kind", None)
             kinds = given["attached"], asked, made.get(op.doc)
             received = await uploads.receive(pieces.content(), op.doc, *kinds)
-            if given.get("kind", _kind_of(received)) != _kind_of(received):
-                raise mixed_kinds(given["kind"], _kind_of(received))
+            if given.get("kind", kind := kind_of_whole(received)) != kind:
+                raise mixed_kinds(given["kind"], kind)
             setattr(op, field, received)
-        if isinstance(op, ops.Write) and isinstance(op.content, (*FLAT_TYPES, Staged)):
-            made.setdefault(op.doc, op.kind or _kind_of(op.content))
-
-
-def _kind_of(content: "Flat | Staged") -> Kind:
-    return content.tree.kind if isinstance(content, Staged) else kind_of(content)
+        note_kind(op, made)
 
 
 @routes.add("POST", "/v1/appends/{doc}", "write", **_RAW)

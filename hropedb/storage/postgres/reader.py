@@ -10,7 +10,7 @@ from hropedb.storage.paging import end_of_prefix
 from hropedb.storage.postgres.session import Rows, Session
 from hropedb.storage.records import NO_NOTE, Document, Move, Note, Record, Ref, unpack
 
-KEY_DIGITS = 32
+_KEY_DIGITS = 32
 PREFIX_BYTES = 7  # of a fingerprint, in the index of nodes
 
 _MAX_BLOB_BYTES_AT_ONCE = 32 << 20
@@ -58,7 +58,7 @@ WHERE $4 OR NOT loose"""
 
 
 def snapshot_key(snapshot_id: str) -> bytes:
-    return bytes.fromhex(snapshot_id[:KEY_DIGITS])
+    return bytes.fromhex(snapshot_id[:_KEY_DIGITS])
 
 
 def _ref(name: str, snapshot: bytes | None, is_tag: bool, time_us: int) -> Ref:
@@ -161,7 +161,7 @@ class PostgresReader:
         return self._bodies.get((doc.number, key))
 
     def snapshot_keys(self, doc: Document, prefix: str, after: str, limit: int) -> list[str]:
-        lowest, highest = (snapshot_key(prefix.ljust(KEY_DIGITS, digit)) for digit in "0f")
+        lowest, highest = (snapshot_key(prefix.ljust(_KEY_DIGITS, digit)) for digit in "0f")
         rows = self._session.ask(
             "SELECT key FROM hropedb_snapshot"
             " WHERE doc = $1 AND key BETWEEN $2 AND $3 AND key > $4 ORDER BY key LIMIT $5",
