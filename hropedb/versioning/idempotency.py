@@ -40,7 +40,11 @@ class Receipt:
         self._operations = operations
         self.key = sha256(key.encode()).digest()[:20]
         request = msgpack.packb(
-            list(operations), default=_plain, strict_types=True, unicode_errors="surrogatepass"
+            list(operations),
+            default=_plain,
+            strict_types=True,
+            unicode_errors="surrogatepass",
+            buf_size=1024,
         )
         self._digest = sha256(request).digest()[:20]
 
