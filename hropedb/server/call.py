@@ -156,7 +156,7 @@ class Call:
             return Response(status_code=204)
         if "msgpack" in self.headers.get("accept", ""):
             # An integer in `meta` may be too large for msgpack.
-            body = msgpack.packb(data, default=str, unicode_errors="replace")
+            body = msgpack.packb(data, default=str, unicode_errors="replace", buf_size=1024)
             response = Response(body, status, None, bodies.MSGPACK)
         else:
             body = wire.dumps(data).encode(errors="backslashreplace")  # JSON's own escape

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
-_OWN_MAPPING_BYTES = 1280 << 10  # the pieces of a transfer, of 1 MiB, are quicker from the heap
+_OWN_MAPPING_BYTES = 112 << 10  # so that cached packs have one
 _SPARE_BYTES = 4 << 20
 
 
