@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import timedelta
 
 import hropedb
-from hropedb import UnavailableError
+from hropedb import ConflictError, UnavailableError
 from tests.backends.postgres import own_cluster
 from tests.server.balancer import balancing
 from tests.server.helpers import eventually, served
@@ -28,6 +28,9 @@ def test_every_acknowledged_append_is_there_exactly_once(tmp_path):
                     acknowledged.append((place, line))
                 except UnavailableError:
                     unsure.append((place, line))
+                except ConflictError as error:  # a retry, after gc has pruned its first result
+                    assert "that write has landed" in str(error)
+                    acknowledged.append((place, line))
                 if stop.is_set():
                     return
 

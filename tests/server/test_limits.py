@@ -200,7 +200,7 @@ TRIES = [
     ("HTTP_EXPORT_CHARACTERS", export_of_characters),
     (
         "TEMPLATE_CHARACTERS",
-        lambda api, n: export(api, [{"chunks": ["text"]}], template=template(n)),
+        lambda api, n: export(api, [{"chunks": ["a"]}], chunks={"a": "A"}, template=template(n)),
     ),
     ("TEMPLATE_CHARACTERS", lambda api, n: complete(api, documents=["a"], template=template(n))),
     ("CHUNKS_PER_REQUEST", lambda api, n: complete(api, documents=list(map(str, range(n))))),
