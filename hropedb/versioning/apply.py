@@ -12,7 +12,7 @@ from hropedb.errors import (
 )
 from hropedb.rope.content import Kind, check_fit, check_range, kind_of, mixed_kinds
 from hropedb.rope.tree import Tree, as_tree
-from hropedb.storage import pins
+from hropedb.storage import paging, pins
 from hropedb.storage.backend import Writer
 from hropedb.storage.nodes import Nodes
 from hropedb.storage.records import NO_NOTE, Action, Document, Record, Ref, now_us
@@ -20,6 +20,7 @@ from hropedb.storage.upload import Staged
 from hropedb.versioning import operations as ops
 from hropedb.versioning.replace import replace_unique
 from hropedb.versioning.service import At
+from hropedb.versioning.sync import orphans
 from hropedb.versioning.view import View, merge_bases
 
 
@@ -30,6 +31,12 @@ def choose_kind(given: Kind, asked: Kind | None, stored: Kind | None, is_empty: 
     if stored and not asked and not is_empty:
         check_fit(given, stored)
     return stored or asked or given
+
+
+def delete_if_bare(writer: Writer, doc: Document) -> None:
+    """A document goes with its last branch or tag."""
+    if not any(ref.snapshot for ref in paging.refs(paging.within(writer), doc)):
+        writer.set_kind(doc, None)
 
 
 class Applier:
@@ -87,13 +94,16 @@ class Applier:
     def _commit(
         self, doc: Document, ref: Ref | None, op: ops.Operation, tree: Tree, *parents: Record
     ) -> Record:
-        time_us = max(now_us(), ref.time_us + 1 if ref else 0, *[p.time_us + 1 for p in parents])
+        clock_us = now_us()
+        time_us = max(clock_us, ref.time_us + 1 if ref else 0, *[p.time_us + 1 for p in parents])
         ids = tuple([parent.id for parent in parents])
         root = tree.fingerprint.hex()
         draft = Record(
             "", op.doc, tree.kind, root, tree.length, tree.size_bytes, ids, time_us, op.note
         )
         record = self.add_snapshot(doc, draft, tree)
+        if time_us > clock_us:  # its id could be foreseen, and a sync may have brought a child
+            orphans.check_children(self.writer, doc, record)
         self.writer.move_ref(doc, Ref(op.branch, record.id, False, time_us), "commit", NO_NOTE)
         return record
 
@@ -210,8 +220,7 @@ class Applier:
                 f"{op.doc!r} has no {'tag' if op.is_tag else 'branch'} {op.branch!r}"
             )
         self.move(doc, ref, None, "delete", op)
-        if not any(self.view.live_refs(doc)):
-            self.writer.set_kind(doc, None)
+        delete_if_bare(self.writer, doc)
 
     def restore(self, op: ops.Restore) -> Record | None:
         doc = self.view.document(op.doc, even_deleted=True)

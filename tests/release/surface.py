@@ -20,10 +20,6 @@ MADE_BY_USERS = {
     "Rope",
     "Template",
 }
-SHARED_INSIDE_A_PACKAGE = {
-    "open_transaction",
-    "write_change",
-}
 
 
 def parameters(name, function):
@@ -39,7 +35,7 @@ def parameters(name, function):
 def members(name, cls):
     ours = [base for base in cls.__mro__ if base.__module__.startswith("hropedb")]
     names = {n for base in ours for n in (*vars(base), *inspect.get_annotations(base))}
-    for member in (n for n in names - SHARED_INSIDE_A_PACKAGE if not n.startswith("_")):
+    for member in (n for n in names if not n.startswith("_")):
         yield f"{name}.{member}"
         # An asyncio class has the arguments of its blocking twin, which tests/aio checks.
         if inspect.isfunction(getattr(cls, member, None)) and ".aio." not in name:
@@ -49,6 +45,7 @@ def members(name, cls):
 
 
 def python_names():
+    yield from ["hropedb.__version__"] if hasattr(import_module("hropedb"), "__version__") else []
     yield from (f"write option {option}" for option in WriteOptions.__annotations__)
     for module in (import_module(f"hropedb{suffix}") for suffix in MODULES):
         for public in module.__all__:

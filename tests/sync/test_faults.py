@@ -16,6 +16,7 @@ from hropedb import (
     UnavailableError,
 )
 from hropedb.storage import pins
+from hropedb.storage.backend import Space
 from hropedb.storage.records import Note, Record, now_us, pack, snapshot_id
 from hropedb.versioning.sync import compare, outbox, sender, wire
 from hropedb.versioning.sync.protocol import Copy, Head, Origin, Part
@@ -275,6 +276,75 @@ def test_a_bad_part_is_refused_with_all_of_its_request(target, fault):
     assert target.stats().snapshots == 1
     peer.receive([good])
     assert target.checkout("doc", good.snapshot).read() == "é new"
+
+
+def parent_and_child(db, lead_us, content="parent", **changes):
+    """Parts for a snapshot after the head, and for its child, which is so much later."""
+    head, time_us = db.put("doc", "root"), now_us() + 1000
+    parent = part_for(head, content, time_us=time_us, **changes)
+    return parent, part_for(head, "child", parents=(parent.snapshot,), time_us=time_us + lead_us)
+
+
+def give_branch(peer, part):
+    peer.hold(b"", ["doc"], False)
+    assert peer.move(b"", [Head("doc", "new", "text", False, part.snapshot)], []) == [None]
+    peer.hold(b"", [], False)
+
+
+def orphan_keys(db):
+    return db._service.backend.read(lambda reader: reader.values(Space.ORPHANS, b"", 10))
+
+
+@pytest.mark.parametrize("lead_us", [0, -1])
+def test_a_parent_that_follows_its_child_must_be_older_on_every_backend(db, lead_us):
+    peer, (parent, child) = db._service.sync_peer(), parent_and_child(db, lead_us)
+    with pytest.raises(InvalidInputError, match="not later than its parent"):
+        peer.receive([child, parent])
+    peer.receive([child])
+    give_branch(peer, child)
+    db.gc()
+    with pytest.raises(InvalidInputError, match="not later than its parent"):
+        peer.receive([parent])
+    assert [snapshot.read() for snapshot in db.branch("doc", "new").log()] == ["child"]
+
+
+def test_a_parent_that_follows_its_child_must_be_of_its_kind(target):
+    peer = target._service.sync_peer()
+    parent, child = parent_and_child(target, 1, b"bytes", parents=())
+    peer.receive([child])
+    target.delete("doc")
+    with pytest.raises(InvalidInputError, match="its parent is bytes"):
+        peer.receive([parent])
+
+
+def test_a_commit_whose_id_was_foreseen_must_be_older_than_its_child(target):
+    """After a head from the future, the time of the next commit is known."""
+    peer, root = target._service.sync_peer(), target.put("doc", "root")
+    ahead = part_for(root, "ahead", time_us=(time_us := now_us() + 3_600_000_000))
+    foreseen = part_for(root, "next", parents=(ahead.snapshot,), time_us=time_us + 1)
+    peer.receive([ahead, part_for(root, "child", parents=(foreseen.snapshot,))])
+    give_branch(peer, ahead)
+    with pytest.raises(InvalidInputError, match="not later than its parent"):
+        target.branch("doc", "new").write("next")
+
+
+def test_an_older_parent_may_follow_its_child(target):
+    peer, (parent, child) = target._service.sync_peer(), parent_and_child(target, 1)
+    peer.receive([child])
+    give_branch(peer, child)
+    peer.receive([parent])
+    assert [s.read() for s in target.branch("doc", "new").log()] == ["child", "parent", "root"]
+    assert orphan_keys(target) == []
+
+
+@pytest.mark.parametrize("purge", [False, True])
+def test_gc_forgets_an_orphan_that_has_gone(target, purge):
+    target._service.sync_peer().receive([parent_and_child(target, 1)[1]])
+    assert len(orphan_keys(target)) == 1
+    if purge:
+        target.delete("doc", purge=True)
+    target.gc()
+    assert orphan_keys(target) == []
 
 
 def test_a_stored_subtree_can_not_pose_as_a_root(target):
