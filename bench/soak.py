@@ -3,7 +3,7 @@
     python -m bench.soak [SECONDS] [STORE]
 
 Every answer is checked against a plain string, and gc starts up to twice a minute. The server's
-node cache is filled first, so that its filling is not taken for a leak. The heap is sampled every
+caches are filled first, so that their filling is not taken for a leak. The heap is sampled every
 second, and the last quarter of the run is compared with the second. The run fails:
 
 - on any error, of a request or of background work, or if gc has not run three times;
@@ -32,7 +32,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import hropedb
 from bench.http_load import Connection, drive, heap_bytes, request, serving
 from hropedb.cli.output import print_table
-from hropedb.storage.nodes import NODE_CACHE_BYTES
+from hropedb.storage.nodes import NODE_CACHE_BYTES, PACK_CACHE_BYTES
 
 CLIENTS, SHARED_CHATS = 64, 4
 MEDIAN_GROWTH, HIGHEST_GROWTH, GC_HEAP_BYTES, GC_RUNS = 0.02, 0.05, 200e6, 3
@@ -135,10 +135,15 @@ def upkeep_runs(server):
 
 
 def fill_caches(db):
-    ballast = db.put("ballast", random.Random(0).randbytes(NODE_CACHE_BYTES * 3 // 2))
-    for start in range(0, ballast.length, 1 << 19):
-        ballast.read(start, start + (1 << 19))
-    db.delete("ballast", purge=True)
+    """An upload's packs are too small to fill the pack cache. Those that gc joins are not."""
+    rng, small_bytes = random.Random(0), 100_000
+    sizes = [small_bytes] * (PACK_CACHE_BYTES * 5 // 4 // small_bytes) + [NODE_CACHE_BYTES * 3 // 2]
+    ballast = [db.put(f"ballast/{n}", rng.randbytes(size)) for n, size in enumerate(sizes)]
+    db.gc()
+    for snapshot in reversed(ballast):
+        for start in range(0, snapshot.length, 1 << 19):
+            snapshot.read(start, min(start + (1 << 19), snapshot.length))
+        db.delete(snapshot.doc, purge=True)
     db.gc()
 
 
