@@ -10,6 +10,7 @@ from pydantic import (
     Field,
     Tag,
     WithJsonSchema,
+    WrapValidator,
     with_config,
 )
 from pydantic.json_schema import SkipJsonSchema
@@ -17,13 +18,14 @@ from typing_extensions import TypeAliasType, TypedDict
 
 from hropedb import limits
 from hropedb.rope.content import Kind
-from hropedb.server.bodies import parse_json
+from hropedb.server.bodies import check_in_steps, parse_json
 from hropedb.storage.records import Action
 
 T = TypeVar("T")
 
-Items = Annotated[list[T], Field(fail_fast=True)]
+Items = Annotated[list[T], Field(fail_fast=True), WrapValidator(check_in_steps)]
 """A list whose check stops at the first fault, since a million faults would fill memory."""
+ByName = Annotated[dict[str, T], WrapValidator(check_in_steps)]
 
 _UNITS = ["char", "byte", "token", "utf16", "line"]
 Count = Annotated[int, Field(ge=0, lt=2**63)]
@@ -35,6 +37,17 @@ Revision = Annotated[str, Field(description="A branch, a tag, an id, or 8 or mor
 PageSize = Annotated[
     int, Field(json_schema_extra={"minimum": 1, "maximum": limits.PAGE_ITEMS.most})
 ]
+
+
+def at_most(limit: limits.Limit) -> BeforeValidator:
+    """Refuses a long list by the limit's name, before any of it is looked at."""
+
+    def check(items: Any) -> Any:
+        if isinstance(items, list):
+            limit.check(len(items))
+        return items
+
+    return BeforeValidator(check)
 
 
 def _from_text(meta: object) -> object:

@@ -1,5 +1,6 @@
 """What the requests of one server process share. All that lasts is in the store."""
 
+import threading
 from typing import TYPE_CHECKING
 
 from hropedb.server.auth import Doorkeeper
@@ -43,15 +44,17 @@ class Worker:
             self.gateway = gateway
         self.store = open_store(settings.store)
         self.requests = self.held_bytes = 0
+        self.holding = threading.Lock()
         self.is_draining = False
-        self.quick = Lane("reads", 8, settings.max_requests)
+        is_local = self.store.backend.single_writer  # a read of a folder waits for no network
+        self.quick = Lane("reads", 8, settings.max_requests, brief=is_local)
         self.slow = Lane("slow requests", 4, 64)
         self.parsing = Lane("large bodies", 1, settings.max_requests)
         self.uploads = Lane("uploads", 4, settings.max_requests)
         self._lookups = Lane("token checks", 2, settings.max_requests)
         self.doorkeeper = Doorkeeper(self.store.backend, settings, self._lookups)
-        self.upkeep = Upkeep(self.store, settings.gc_hours)
-        self.commits = Commits(self.store, settings.max_requests, self.upkeep.wake_feeds)
+        self.upkeep = Upkeep(self.store, settings)
+        self.commits = Commits(self.store.committer, settings.max_requests, self.upkeep.wake_feeds)
 
     def drain(self) -> None:
         """Ends the requests that would never end by themselves."""

@@ -2,14 +2,15 @@
 
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
+from weakref import WeakValueDictionary
 
 from hropedb import forking, limits
 from hropedb.errors import HropeError, InvalidInputError, UnavailableError
-from hropedb.rope.content import FLAT_TYPES, Kind, check_cast, check_kind, kind_of, to_bytes
+from hropedb.rope.content import FLAT_TYPES, Flat, Kind, check_cast, check_kind, kind_of, to_bytes
 from hropedb.rope.tree import Tree
 from hropedb.storage.backend import Backend, Writer
 from hropedb.storage.nodes import Nodes
@@ -25,10 +26,11 @@ STAGED_FROM_LENGTH = 256 << 10
 
 _PIECE = 1 << 20
 _MAX_GROUP = 256
+_MAX_LOCKING_GROUP = 64  # beyond so many savepoints, a PostgreSQL transaction slows all others
 _CONTENT_FIELDS = {ops.Write: "content", ops.Append: "content", ops.Merge: "resolved"}
 
 
-def check_operation(op: ops.Operation) -> None:
+def _check_operation(op: ops.Operation) -> None:
     check_name(op.doc)
     check_ref_name(op.branch)
     if op.expect is not None:
@@ -47,22 +49,33 @@ def read_pieces(file: ops.Readable) -> Iterator[bytes]:
 
 
 class Request:
-    """One commit, checked, with its content in memory or staged. It does no I/O of its own."""
+    """One commit, checked, with its content in memory or staged. It does no I/O of its own.
 
-    __slots__ = ("operations", "outcome", "receipt")
+    `admit_report` may refuse the report of a merge's conflict, by its size in bytes.
+    """
 
-    def __init__(self, operations: Sequence[ops.Operation], key: str | None) -> None:
-        self.operations = operations
+    __slots__ = ("admit_report", "operations", "outcome", "receipt")
+
+    def __init__(
+        self,
+        operations: Sequence[ops.Operation],
+        key: str | None,
+        admit_report: Callable[[int], None] = Applier.admit_report,
+    ) -> None:
+        self.operations, self.admit_report = operations, admit_report
         self.receipt = None if key is None else Receipt(key, operations)
         self.outcome: list[Record | None] | BaseException | None = None
 
+    def docs(self) -> set[str]:
+        return {op.doc for op in self.operations}
+
     def locks(self) -> set[str]:
-        names = {op.doc for op in self.operations}
-        return names | {lock_name(self.receipt.key)} if self.receipt else names
+        return self.docs() | {lock_name(self.receipt.key)} if self.receipt else self.docs()
 
     def apply(self, applier: Applier) -> list[Record | None]:
         if self.receipt and (replayed := self.receipt.replay(applier.writer)) is not None:
             return replayed
+        applier.admit_report = self.admit_report
         records = list(map(applier.apply, self.operations))
         if self.receipt:
             self.receipt.keep(applier.writer, records)
@@ -77,35 +90,42 @@ class Request:
 def check_operations(operations: Sequence[ops.Operation]) -> None:
     limits.OPERATIONS_PER_COMMIT.check(len(operations))
     for op in operations:
-        check_operation(op)
+        _check_operation(op)
+
+
+class _Queue:
+    def __init__(self) -> None:
+        self.turn = threading.Lock()
+        self.waiting: deque[Request] = deque()
 
 
 class Committer:
+    """Requests wait in queues, and a group from the head of one shares a transaction."""
+
     def __init__(self, backend: Backend, nodes: Nodes) -> None:
         self._backend, self._nodes = backend, nodes
         self.reset_after_fork()
         forking.watch(self)
 
     def reset_after_fork(self) -> None:
-        self._turn = threading.Lock()
-        self._waiting: deque[Request] = deque()
+        self._common = _Queue()
+        self._by_doc: WeakValueDictionary[str, _Queue] = WeakValueDictionary()
 
-    def commit(self, operations: Sequence[ops.Operation], key: str | None) -> list[Record | None]:
+    def commit(
+        self,
+        operations: Sequence[ops.Operation],
+        key: str | None,
+        admit_report: Callable[[int], None] = Applier.admit_report,
+    ) -> list[Record | None]:
         check_operations(operations)
         if not any(map(needs_staging, operations)):
-            return self._submit(Request(operations, key))
+            return self._submit(Request(operations, key, admit_report))
         with ExitStack() as uploads:
             staged, kinds = [], dict[str, Kind]()
             for op in operations:
                 staged.append(op := self._stage(op, kinds, uploads) if needs_staging(op) else op)
-                if isinstance(op, ops.Write) and isinstance(op.content, (*FLAT_TYPES, Staged)):
-                    own = (
-                        op.content.tree.kind
-                        if isinstance(op.content, Staged)
-                        else kind_of(op.content)
-                    )
-                    kinds.setdefault(op.doc, op.kind or own)
-            return self._submit(Request(staged, key))
+                note_kind(op, kinds)
+            return self._submit(Request(staged, key, admit_report))
 
     def upload(self, doc: str, given: Kind, asked: Kind | None, made: Kind | None = None) -> Upload:
         """For content of the `given` kind. `made` is the kind of a document about to be made."""
@@ -134,17 +154,31 @@ class Committer:
         changed: dict[str, Any] = {field: upload.finish()}
         return replace(op, **changed)
 
+    def queue_name(self, request: Request) -> str:
+        """A busy document's writers wait by its name, and take no connection from the others."""
+        is_common = self._backend.single_writer or not request.operations
+        return "" if is_common else request.operations[0].doc
+
+    def take_group(self, waiting: deque[Request]) -> list[Request]:
+        """Where writes lock documents, no request is made to wait for one that it doesn't name."""
+        if self._backend.single_writer:
+            return [waiting.popleft() for _ in range(min(len(waiting), _MAX_GROUP))]
+        group = [waiting.popleft()]
+        docs = group[0].docs()
+        while waiting and len(group) < _MAX_LOCKING_GROUP and waiting[0].docs() == docs:
+            group.append(waiting.popleft())
+        return group
+
     def _submit(self, request: Request) -> list[Record | None]:
         """Whoever gets the turn commits for all who are waiting."""
-        if not self._backend.single_writer:
-            self.run([request])
-            return request.result()
-        waiting = self._waiting
+        name = self.queue_name(request)
+        queue = self._by_doc.setdefault(name, _Queue()) if name else self._common
+        waiting = queue.waiting
         try:
             waiting.append(request)
-            with self._turn:
+            with queue.turn:
                 while request.outcome is None and request in waiting:
-                    self.run([waiting.popleft() for _ in range(min(len(waiting), _MAX_GROUP))])
+                    self.run(self.take_group(waiting))
         except BaseException:
             with suppress(ValueError):
                 waiting.remove(request)
@@ -153,7 +187,7 @@ class Committer:
 
     def run(self, group: list[Request]) -> None:
         """Sets the outcome of each request. One that fails does not harm the others."""
-        if not self._backend.single_writer or not self._run_together(group):
+        if not self._run_together(group):
             for request in group:
                 self._run_together([request])
 
@@ -164,7 +198,7 @@ class Committer:
                 return [group[0].apply(applier)], writer.wants_packing()
             return [_apply_apart(request, applier) for request in group], writer.wants_packing()
 
-        locks = () if self._backend.single_writer else group[0].locks()
+        locks = () if self._backend.single_writer else set[str]().union(*map(Request.locks, group))
         try:
             outcomes, wants_packing = self._backend.write(work, locks)
         except Exception as error:
@@ -178,6 +212,16 @@ class Committer:
             with suppress(HropeError, MemoryError):
                 self._nodes.pack_pile(self._backend)
         return True
+
+
+def kind_of_whole(content: "Flat | Staged") -> Kind:
+    return content.tree.kind if isinstance(content, Staged) else kind_of(content)
+
+
+def note_kind(op: ops.Operation, kinds: dict[str, Kind]) -> None:
+    """That of the document which `op` may make, for the later operations of its commit."""
+    if isinstance(op, ops.Write) and isinstance(op.content, (*FLAT_TYPES, Staged)):
+        kinds.setdefault(op.doc, op.kind or kind_of_whole(op.content))
 
 
 def needs_staging(op: ops.Operation) -> bool:

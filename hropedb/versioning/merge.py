@@ -1,10 +1,9 @@
 """Three-way merge, by line or token. Changes that overlap or touch conflict, unless they agree."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import takewhile
 from typing import Any
 
-from hropedb import limits
 from hropedb.errors import Conflict, MergeConflictError
 from hropedb.rope.content import decode
 from hropedb.rope.tree import Builder, Tree
@@ -19,14 +18,20 @@ _DISPUTED_TOKEN = b"\xff\xff\xff\xff"
 
 
 def merge_snapshots(
-    view: View, doc: Document, bases: list[Record], ours: Record, theirs: Record
+    view: View,
+    doc: Document,
+    bases: list[Record],
+    ours: Record,
+    theirs: Record,
+    admit_report: Callable[[int], None],
 ) -> Tree:
+    """`admit_report` is given the bytes of a conflict's report, unread, and may refuse them."""
     our_tree = view.tree(ours)
     base = _Ancestry(view, doc).as_one(bases, [ours], theirs)
     pieces = list(_merge(base, our_tree, view.tree(theirs)))
     if not (count := sum(isinstance(piece, Place) for piece in pieces)):
         return _build(our_tree, pieces)
-    regions = _regions(our_tree, pieces)
+    regions = _regions(our_tree, pieces, admit_report)
     first = next(region.line for region in regions if isinstance(region, Conflict))
     where = f"token {first}" if ours.kind == "tokens" else f"line {first + 1}"
     places = f"at {where}" if count == 1 else f"in {count:,} places, first at {where}"
@@ -66,9 +71,9 @@ def _build(like: Tree, pieces: Iterable[Part | Place]) -> Tree:
     return builder.finish()
 
 
-def _regions(ours: Tree, pieces: list[Part | Place]) -> list[Any]:
+def _regions(ours: Tree, pieces: list[Part | Place], admit: Callable[[int], None]) -> list[Any]:
     parts = [part for piece in pieces for part in (piece if isinstance(piece, Place) else [piece])]
-    limits.DIFF_BYTES.check(sum(part.size_bytes for part in parts))
+    admit(sum(part.size_bytes for part in parts))
     regions, clean = [], bytearray()
     for piece in pieces:
         if isinstance(piece, Part):
