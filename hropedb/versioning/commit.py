@@ -192,18 +192,25 @@ class Committer:
                 self._run_together([request])
 
     def _run_together(self, group: list[Request]) -> bool:
+        """False if the group failed with nothing written, and is to be tried one by one."""
+        is_applied = False
+
         def work(writer: Writer) -> tuple[list[Any], bool]:
+            nonlocal is_applied
             applier = Applier(writer, self._nodes)
             if len(group) == 1:
                 return [group[0].apply(applier)], writer.wants_packing()
-            return [_apply_apart(request, applier) for request in group], writer.wants_packing()
+            outcomes, is_applied = [_apply_apart(request, applier) for request in group], True
+            return outcomes, writer.wants_packing()
 
         locks = () if self._backend.single_writer else set[str]().union(*map(Request.locks, group))
         try:
             outcomes, wants_packing = self._backend.write(work, locks)
         except Exception as error:
             if len(group) > 1 and not isinstance(error, UnavailableError):
-                return False  # to be tried one by one, unless the disk failed and they may be on it
+                if is_applied and not isinstance(error, HropeError):
+                    raise  # a signal handler's, say: the others are told that they may have landed
+                return False
             outcomes, wants_packing = [error] * len(group), False
         for request, outcome in zip(group, outcomes, strict=True):
             request.outcome = outcome

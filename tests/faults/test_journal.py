@@ -10,6 +10,8 @@ import pytest
 import hropedb
 from hropedb import CorruptionError
 from hropedb.storage.folder import journal
+from hropedb.versioning.commit import Request
+from hropedb.versioning.operations import Append
 from tests.faults.support import child, noise, sound_contents
 
 SECTOR = 512
@@ -151,3 +153,18 @@ def test_readers_see_every_commit_while_another_process_folds(embedded, small_st
             before, seen = seen, int(embedded.branch("count").read())
             assert seen >= max(before, returned)
         assert writer.end() == 0
+
+
+def test_an_exception_after_the_sync_does_not_make_a_group_land_twice(embedded, monkeypatch):
+    def time_out(_):
+        monkeypatch.undo()
+        raise ZeroDivisionError
+
+    main = embedded.create("doc", "")
+    group = [Request([Append("doc", "main", content=letter)], None) for letter in "ab"]
+    monkeypatch.setattr(journal, "_sync", time_out)
+    with pytest.raises(ZeroDivisionError):
+        embedded._service.committer.run(group)
+    with pytest.raises(hropedb.UnavailableError, match="may have landed"):
+        group[1].result()
+    assert main.read() == "ab"
