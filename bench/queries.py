@@ -1,5 +1,6 @@
 """Diff, prefix search, and the start of the command line."""
 
+import compileall
 import random
 import subprocess
 import sys
@@ -70,6 +71,7 @@ def start_row(scratch):
     folder = mkdtemp(dir=scratch)
     with hropedb.connect(folder) as db:
         db.put("doc", "Hello")
+    compileall.compile_dir(Path(hropedb.__file__).parent, quiet=1)  # as pip does when it installs
     cat = [Path(sys.executable).with_name("hropedb"), "--store", folder, "cat", "doc"]
     ours, bare = race(
         15,

@@ -17,7 +17,6 @@ from hropedb.storage.nodes import Nodes
 from hropedb.storage.paths import user_path
 from hropedb.storage.records import Move, Record, Ref
 from hropedb.versioning.checks import check_count, check_label, check_name, check_ref_name
-from hropedb.versioning.commit import Committer
 from hropedb.versioning.operations import Operation
 from hropedb.versioning.service import (
     At,
@@ -37,6 +36,7 @@ from hropedb.versioning.view import View, Walk
 
 if TYPE_CHECKING:
     from hropedb.catalog import Catalog
+    from hropedb.versioning.commit import Committer
     from hropedb.versioning.heads import Heads
     from hropedb.versioning.sync.protocol import Guard, Peer
 
@@ -72,7 +72,12 @@ class Store:
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self.nodes = Nodes()
-        self.committer = Committer(backend, self.nodes)
+
+    @forking.lazy
+    def committer(self) -> "Committer":
+        from hropedb.versioning.commit import Committer
+
+        return Committer(self.backend, self.nodes)
 
     @forking.lazy
     def _catalog(self) -> "Catalog":
