@@ -1,5 +1,6 @@
-"""Threads for bulk work that releases the GIL."""
+"""A second core for bulk work that releases the GIL."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from threading import Thread
@@ -10,14 +11,16 @@ R = TypeVar("R")
 
 
 class Crew:
-    """Two threads at a time. What they can't do, the caller does, and so meets any error itself.
+    """The caller and one helper. What that can't do, the caller does, and so meets any error.
 
-    Not a ThreadPoolExecutor: `fork()` holds the lock that its `submit` needs, while it waits for
-    the transactions that use a crew.
+    A second helper would only take turns with the caller, who has the rest of the work to do. Not a
+    ThreadPoolExecutor: `fork()` holds the lock that its `submit` needs, while it waits for the
+    transactions that use a crew.
     """
 
     def __init__(self) -> None:
-        self._threads: list[Thread] = []
+        self._jobs: deque[Callable[[], None]] = deque()
+        self._helper: Thread | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -26,34 +29,38 @@ class Crew:
         self.close()
 
     def map(self, work: Callable[[T], R], items: Sequence[T]) -> Iterable[R]:
-        """Starts on the items now. Iterating waits for the results. An item may be done twice."""
+        """Starts on the items now. Iterating joins in. An item may be done twice."""
         waiting, done = enumerate(items), dict[int, R]()
-        earlier, threads = self._threads[:], list[Thread]()
 
-        def serve(turn: int) -> None:
-            _join(earlier[turn : turn + 1])
-            with suppress(Exception):
-                for index, item in waiting:
-                    done[index] = work(item)
+        def job() -> None:
+            for index, item in waiting:
+                done[index] = work(item)
 
         def results() -> Iterator[R]:
-            _join(threads)
+            job()
+            if len(done) < len(items) and not self._jobs:
+                self._wait()
             for index, item in enumerate(items):
                 yield done[index] if index in done else work(item)
 
-        with suppress(RuntimeError):  # Python is shutting down, or has no thread to give
-            for turn in range(2):
+        self._jobs.append(job)
+        if not (self._helper and self._helper.is_alive()):
+            with suppress(RuntimeError):  # Python is shutting down, or has no thread to give
                 # A daemon, since Ctrl-C inside `start` can leave it blocked before it ever runs.
-                thread = Thread(target=serve, args=(turn,), name="hropedb", daemon=True)
-                thread.start()
-                threads.append(thread)
-                self._threads[turn : turn + 1] = [thread]
+                helper = Thread(target=self._help, name="hropedb", daemon=True)
+                helper.start()
+                self._helper = helper
         return results()
 
+    def _help(self) -> None:
+        with suppress(Exception):  # running out of jobs is one
+            while True:
+                self._jobs.popleft()()
+
+    def _wait(self) -> None:
+        if self._helper:
+            self._helper.join()
+
     def close(self) -> None:
-        _join(self._threads)
-
-
-def _join(threads: list[Thread]) -> None:
-    for thread in threads:
-        thread.join()
+        self._jobs.clear()
+        self._wait()
