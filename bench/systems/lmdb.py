@@ -1,4 +1,4 @@
-"""The floor: one put in one durable commit."""
+"""The yardstick: one put in one durable commit."""
 
 from itertools import count
 

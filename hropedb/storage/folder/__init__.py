@@ -1,4 +1,4 @@
-"""The embedded backend: one LMDB environment in a folder."""
+"""The embedded backend: an LMDB environment and its journal, in a folder."""
 
 import weakref
 from collections.abc import Callable, Collection
