@@ -9,6 +9,7 @@ import sqlite3
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from io import FileIO
 from pathlib import Path
 from typing import TypeVar
 
@@ -18,6 +19,7 @@ from sqlalchemy.exc import DBAPIError, MultipleResultsFound, NoResultFound
 from hropedb.catalog.forks import holding_off_fork
 from hropedb.errors import UnavailableError
 from hropedb.migrations import CATALOG
+from hropedb.storage.paths import or_make, share_owner
 
 T = TypeVar("T")
 
@@ -46,7 +48,7 @@ class _UnfitError(Exception):
 
 class SqliteFile:
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self._path, self._lock_path = path, path.with_suffix(".lock")
         self._engine = create_engine(
             "sqlite://", creator=self._connect, poolclass=NullPool, hide_parameters=True
         )
@@ -66,7 +68,7 @@ class SqliteFile:
     @contextmanager
     def _locked(self, mode: int) -> Iterator[None]:
         try:
-            with holding_off_fork(), self._path.with_suffix(".lock").open("a") as lock:
+            with holding_off_fork(), FileIO(self._lock_path, opener=or_make) as lock:
                 fcntl.flock(lock, mode)
                 yield
         except OSError as error:
@@ -89,6 +91,7 @@ class SqliteFile:
             connection.exec_driver_sql("BEGIN")
             if migrate and _is_older(connection):
                 CATALOG.upgrade(connection)
+                share_owner(self._path, self._path.parent.stat())
             if _revision(connection) != CATALOG.newest:
                 raise _UnfitError("it is of another revision")
             return work(connection)

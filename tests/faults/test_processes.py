@@ -7,6 +7,8 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import lmdb
 import pytest
@@ -220,6 +222,26 @@ def test_compact_keeps_the_owner_and_the_mode(embedded, folder):
     embedded.compact()
     for status in (data.stat(), (folder / "lock.mdb").stat()):
         assert (status.st_uid, status.st_gid, status.st_mode & 0o777) == (1234, 4321, 0o640)
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="only root can act as another user")
+def test_upkeep_by_root_does_not_lock_the_owner_out():
+    def work(folder):
+        for user in (0, 1234):
+            os.seteuid(user)
+            with hropedb.connect(folder) as db:
+                db.put("a", "x")
+                db.gc()
+                found = len(list(db.snapshots()))
+                if not user:
+                    db.compact()
+        return found
+
+    with TemporaryDirectory() as folder:  # pytest's own folders are closed to other users
+        hropedb.connect(folder).close()
+        for path in (folder, *Path(folder).iterdir()):
+            os.chown(path, 1234, 1234)
+        assert in_child(lambda: work(folder)) == 2
 
 
 def test_a_backup_of_a_live_store_is_of_one_moment(embedded, tmp_path, small_steps):

@@ -18,13 +18,13 @@ from hropedb.storage.folder.files import (
     LOCK_FILE,
     Files,
     open_files,
-    or_make,
     sync_path,
     used_bytes,
 )
 from hropedb.storage.folder.gate import Gate
 from hropedb.storage.folder.journal import JOURNAL_FILE, UnsettledError, erase, may_have_landed
 from hropedb.storage.folder.tables import Tables
+from hropedb.storage.paths import or_make
 
 T = TypeVar("T")
 

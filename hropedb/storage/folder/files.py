@@ -21,6 +21,7 @@ from hropedb.storage.folder.journal import (
     has_entries,
 )
 from hropedb.storage.folder.overlay import Replay, set_round
+from hropedb.storage.paths import or_make, share_owner
 from hropedb.storage.records import FORMAT_VERSION, with_checksum
 
 DATA_FILE = "data.mdb"
@@ -45,11 +46,6 @@ class Files(NamedTuple):
     env: lmdb.Environment
     dbs: Databases
     replay: Replay
-
-
-def or_make(path: str, flags: int) -> int:
-    """An opener for a file that may not be there yet."""
-    return os.open(path, flags | os.O_CREAT, 0o666)
 
 
 @contextmanager
@@ -109,11 +105,9 @@ def new_data_file(path: Path, size: int) -> Iterator[tuple[lmdb.Environment, Dat
 
 
 def share_rights(path: Path, model: os.stat_result) -> None:
-    """If root makes a file, the store's owner must not be locked out."""
     with suppress(PermissionError):
         path.chmod(model.st_mode)
-        os.chown(path, -1, model.st_gid)
-        os.chown(path, model.st_uid, -1)
+    share_owner(path, model)
 
 
 def publish(folder: Path) -> None:
