@@ -88,6 +88,9 @@ class Interrupts:
     def arm(self, nth):
         self._to_go = nth
         sys.unraisablehook = lambda _: None  # Python drops one that comes in a finalizer
+        # CPython 3.11 may collect as it is about to call the profiler. If a finalizer then raises
+        # from it, the profiler is freed, and called all the same.
+        gc.disable()
         sys.setprofile(self._step)
 
     def _step(self, frame, event, _):
@@ -98,6 +101,7 @@ class Interrupts:
 
     def disarm(self):
         sys.setprofile(None)
+        gc.enable()
         return self._to_go == 0
 
 
