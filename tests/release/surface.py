@@ -6,6 +6,7 @@ from pathlib import Path
 
 from hropedb.cli.app import app
 from hropedb.sdk.inputs import WriteOptions
+from hropedb.sdk.transaction import TransactionBranch, TransactionChat
 from hropedb.server import openapi
 from hropedb.server.app import list_endpoints
 
@@ -47,6 +48,8 @@ def members(name, cls):
 def python_names():
     yield from ["hropedb.__version__"] if hasattr(import_module("hropedb"), "__version__") else []
     yield from (f"write option {option}" for option in WriteOptions.__annotations__)
+    yield from members("hropedb.Transaction.branch()", TransactionBranch)
+    yield from members("hropedb.Transaction.chat()", TransactionChat)
     for module in (import_module(f"hropedb{suffix}") for suffix in MODULES):
         for public in module.__all__:
             name, value = f"{module.__name__}.{public}", getattr(module, public)
