@@ -7,8 +7,8 @@ from pathlib import Path
 from hropedb.cli.app import app
 from hropedb.sdk.inputs import WriteOptions
 from hropedb.sdk.transaction import TransactionBranch, TransactionChat
-from hropedb.server import openapi
-from hropedb.server.app import list_endpoints
+from tests.engines.servers import llama_server
+from tests.release import outputs
 
 LISTING = Path(__file__).with_name("surface.txt")
 MODULES = ["", ".aio", ".export", ".integrations.fsspec", ".integrations.langgraph"]
@@ -67,19 +67,25 @@ def command_line(name, command):
         yield from command_line(f"{name} {sub}", command.get_command(None, sub))
 
 
-def routes():
-    for path, methods in openapi.describe(list_endpoints(with_gateway=True))["paths"].items():
-        for method, operation in methods.items() if path != "/v1/sync" else ():
-            yield (name := f"{method.upper()} {path}")
-            yield from (f"{name} {p['in']} {p['name']}" for p in operation.get("parameters", ()))
-
-
 def current():
     return {
         *python_names(),
         *command_line("hropedb", app),
-        *routes(),
+        *outputs.server_outputs(),
+        *outputs.json_keys(outputs.COMMANDS),
+        *outputs.error_codes(),
+        *outputs.catalog_views(),
     }
+
+
+def current_with_engine():
+    """What only the commands that talk to an engine print."""
+    with llama_server() as server:
+        return set(filter(needs_engine, outputs.json_keys(outputs.ENGINE_COMMANDS, url=server.url)))
+
+
+def needs_engine(line):
+    return line.startswith(("hropedb run --json key", "hropedb warm --json key"))
 
 
 def listed():
@@ -87,4 +93,5 @@ def listed():
 
 
 if __name__ == "__main__":
-    LISTING.write_text("".join(f"{line}\n" for line in sorted(listed() | current())))
+    everything = listed() | current() | current_with_engine()
+    LISTING.write_text("".join(f"{line}\n" for line in sorted(everything)))
