@@ -15,10 +15,10 @@ import loro
 import pygit2
 
 import hropedb
+from bench import corpus
+from bench.footprint import Footprint, folder_bytes
 from bench.rows import Row, data, race
 from bench.systems.pygit2 import AUTHOR
-from tests import corpus
-from tests.footprint import Footprint, folder_bytes
 
 BACKUP_TOOLS = {
     "borg": (

@@ -9,10 +9,10 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import END, START, MessagesState, StateGraph
 
 import hropedb
+from bench import corpus
+from bench.footprint import Footprint, folder_bytes
 from bench.rows import Row, data
 from hropedb.integrations.langgraph import HropeSaver
-from tests import corpus
-from tests.footprint import Footprint, folder_bytes
 
 TRANSCRIPTS = "transcripts/tau-airline-gpt4o.jsonl.gz"
 MESSAGES, MOST_BYTES = 5308, 12_800_000

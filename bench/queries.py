@@ -8,9 +8,9 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 import hropedb
+from bench import corpus
 from bench.rows import Row, race
 from bench.systems import common_prefix
-from tests import corpus
 
 
 def diff_row(scratch):

@@ -4,10 +4,10 @@ from functools import partial
 
 import loro
 
+from bench import corpus
 from bench.rows import Row, data, race
 from bench.systems import hashrope
 from hropedb import Rope
-from tests import corpus
 
 
 def with_rope(first, edits):

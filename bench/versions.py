@@ -13,8 +13,8 @@ from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
 
+from bench import corpus
 from bench.rows import Row
-from tests import corpus
 
 SIZES = {"100 KB": 100_000, "10 MB": 10_000_000, "100 MB": 100_000_000}
 NAMES = {

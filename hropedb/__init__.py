@@ -17,6 +17,8 @@ from hropedb.errors import (
     SyncConflictError,
     UnavailableError,
 )
+from hropedb.protocol.operations import Span
+from hropedb.protocol.service import GcReport, Match, Problem, Retention, Stats, VerifyReport
 from hropedb.rope.content import Edit
 from hropedb.rope.value import Rope
 from hropedb.sdk.branch import Branch
@@ -26,9 +28,7 @@ from hropedb.sdk.folders import FolderReport
 from hropedb.sdk.prefixes import Prefix, PrefixTree
 from hropedb.sdk.snapshot import Move, Snapshot
 from hropedb.sdk.transaction import Transaction
-from hropedb.versioning.operations import Span
-from hropedb.versioning.service import GcReport, Match, Problem, Retention, Stats, VerifyReport
-from hropedb.versioning.sync.report import SyncReport
+from hropedb.sync.report import SyncReport
 
 if TYPE_CHECKING:
     from hropedb import export as export

@@ -8,6 +8,7 @@ import zipfile
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
+PACKAGES = {"hropedb", "hropedb_server", "hropedb_migrations"}
 
 
 def test_the_version_is_the_projects_and_is_looked_up_only_when_asked_for():
@@ -22,7 +23,7 @@ def test_the_version_is_the_projects_and_is_looked_up_only_when_asked_for():
 
 def test_the_demo_runs_from_a_wheel_built_from_the_sdist(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
-    for folder in ("hropedb", "native"):
+    for folder in ("hropedb", "server", "migrations", "native"):
         shutil.copytree(ROOT / folder, source / folder, ignore=shutil.ignore_patterns("*.so"))
     for name in ("pyproject.toml", "setup.py", "MANIFEST.in", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
@@ -32,8 +33,10 @@ def test_the_demo_runs_from_a_wheel_built_from_the_sdist(tmp_path):
     [wheel] = tmp_path.glob("hropedb-*-cp311-abi3-*.whl")
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(site)
-    assert {path.name.partition("-")[0] for path in site.iterdir()} == {"hropedb"}
-    wanted = {p.relative_to(source) for p in source.glob("hropedb/**/*.*") if p.suffix != ".pyc"}
+    assert {path.name.partition("-")[0] for path in site.iterdir()} == PACKAGES
+    homes = (source, source / "server", source / "migrations")
+    found = [p.relative_to(home) for home in homes for p in home.glob("hropedb*/**/*.*")]
+    wanted = {p for p in found if p.parts[0] in PACKAGES and p.suffix != ".pyc"}
     assert [path for path in wanted if not (site / path).exists()] == []
 
     script = "import hropedb.cli as cli; print(cli.__file__); cli.main(['demo'])"

@@ -6,16 +6,16 @@ from typing import Any, TypeVar
 import hropedb
 from hropedb.aio.mirror import Call, Giving, Mirror, Ready, iterated, mirrored, query, write
 from hropedb.aio.worker import Worker
+from hropedb.protocol.service import At, Service
 from hropedb.sdk import snapshot
 from hropedb.sdk.branch import BranchWrites
 from hropedb.sdk.chat import ChatWrites
-from hropedb.versioning.service import At, Service
 
 C = TypeVar("C", bound=snapshot.Content)
 H = TypeVar("H", bound=BranchWrites[Any] | ChatWrites[Any])
 
 
-class Content(Mirror[C], snapshot.Place):
+class Content(Mirror[C], snapshot.Addressable):
     def _at(self) -> At:
         return self._blocking._at()
 

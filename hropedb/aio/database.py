@@ -11,7 +11,7 @@ from hropedb.aio.content import Chat
 from hropedb.aio.mirror import Giving, Mirror, P, immediate, iterated, query, write
 from hropedb.aio.transaction import Transaction
 from hropedb.aio.worker import Worker
-from hropedb.versioning.service import Service
+from hropedb.protocol.service import Service
 
 
 class _Opening:

@@ -18,7 +18,7 @@ from typing import (
 
 import hropedb
 from hropedb.aio.worker import InterruptibleFile, Worker, interruptible
-from hropedb.sdk.snapshot import Place
+from hropedb.sdk.snapshot import Addressable
 
 if TYPE_CHECKING:
     from hropedb.aio.content import Branch, PrefixTree, Snapshot
@@ -64,7 +64,7 @@ class Ready(Awaitable[Any]):
 def _argument(value: Any) -> Any:
     if isinstance(value, Mirror):
         return value.sync
-    is_file = hasattr(value, "read") and not isinstance(value, hropedb.Rope | Place)
+    is_file = hasattr(value, "read") and not isinstance(value, hropedb.Rope | Addressable)
     return InterruptibleFile(value) if is_file else value
 
 
@@ -76,7 +76,7 @@ def mirrored(result: Any, worker: Worker) -> Any:
 
 @mirrored.register(list)
 def _mirrored_list(items: list[Any], worker: Worker) -> list[Any]:
-    if items and isinstance(items[0], Place):
+    if items and isinstance(items[0], Addressable):
         return [mirrored(item, worker) for item in items]
     return items
 

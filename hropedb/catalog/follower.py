@@ -14,7 +14,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, select
 
 from hropedb.catalog import tables
-from hropedb.catalog.rows import Entry, Rows
+from hropedb.catalog.rows import Rows, SnapshotRow
 from hropedb.errors import CorruptionError
 from hropedb.storage import log, paging
 from hropedb.storage.backend import Backend, Reader
@@ -65,7 +65,7 @@ def _start(reader: Reader) -> Progress:
     return Progress(log.identity(reader), position, _mark_at(reader, position), "")
 
 
-_Found = dict[tuple[int, str], Entry]
+_Found = dict[tuple[int, str], SnapshotRow]
 
 
 def _read(reader: Reader, wanted: Iterable[tuple[Document, str]], depth: int = 1) -> _Found:
@@ -76,7 +76,7 @@ def _read(reader: Reader, wanted: Iterable[tuple[Document, str]], depth: int = 1
             for _ in range(depth):
                 if (doc.number, key) in found or not (record := reader.snapshot(doc, key)):
                     break
-                found[doc.number, record.id] = Entry.of(doc.number, record)
+                found[doc.number, record.id] = SnapshotRow.of(doc.number, record)
                 if not record.parents:
                     break
                 key = record.parents[0]
@@ -108,13 +108,13 @@ class Follower:
         return is_there
 
     def _follow(self, progress: Progress) -> Progress:
-        def look(reader: Reader) -> tuple[list[Move], int] | None:
+        def read(reader: Reader) -> tuple[list[Move], int] | None:
             if log.floor(reader) > progress.position:
                 return None
             last = reader.last_position()
             return reader.changes(progress.position, PAGE_SIZE), last
 
-        if (seen := self._read(look)) is None:
+        if (seen := self._read(read)) is None:
             return progress
         entries, last = seen
         if not entries:
@@ -135,7 +135,7 @@ class Follower:
     def _scan(self, progress: Progress) -> Progress:
         """Takes documents until it has a page of their rows. A large one is taken whole."""
 
-        def look(reader: Reader) -> list[tuple[Document, list[Ref], list[str]]]:
+        def read(reader: Reader) -> list[tuple[Document, list[Ref], list[str]]]:
             found, size = [], 0
             for doc in reader.documents("", progress.scanned_to or "", PAGE_SIZE // 4):
                 keys = reader.snapshot_keys(doc, "", "", PAGE_SIZE)
@@ -144,7 +144,7 @@ class Follower:
                     break
             return found
 
-        if not (found := self._read(look)):
+        if not (found := self._read(read)):
             return progress._replace(scanned_to=None)
         self._rows.add_documents({doc.number: doc.name for doc, _, _ in found})
         self._rows.set_refs((doc.number, ref) for doc, refs, _ in found for ref in refs)

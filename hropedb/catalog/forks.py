@@ -6,27 +6,29 @@ from contextlib import contextmanager
 
 # Those transactions read the store and run migrations, so this hook must run before theirs. It does
 # if theirs are registered first.
-import hropedb.migrations  # noqa: F401
-from hropedb.storage.folder.gate import Gate
+import hropedb_migrations  # noqa: F401
+from hropedb.storage.folder.shared_lock import SharedLock
 
-_gate = Gate()
+_lock = SharedLock()
 
 
 def _renew() -> None:
-    global _gate
-    _gate = Gate()
+    global _lock
+    _lock = SharedLock()
 
 
 @contextmanager
 def holding_off_fork() -> Iterator[None]:
-    gate, ticket = _gate, object()
+    lock, holder = _lock, object()
     try:
-        gate.enter(ticket)
+        lock.acquire_shared(holder)
         yield
     finally:
-        gate.leave(ticket)
+        lock.release_shared(holder)
 
 
 os.register_at_fork(
-    before=lambda: _gate.shut(), after_in_parent=lambda: _gate.open(), after_in_child=_renew
+    before=lambda: _lock.acquire_exclusive(),
+    after_in_parent=lambda: _lock.release_exclusive(),
+    after_in_child=_renew,
 )

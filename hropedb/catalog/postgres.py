@@ -13,8 +13,8 @@ from hropedb import forking
 from hropedb.catalog import tables
 from hropedb.catalog.forks import holding_off_fork
 from hropedb.errors import UnavailableError
-from hropedb.migrations import CATALOG
 from hropedb.storage.postgres import connections, schema
+from hropedb_migrations import CATALOG
 
 T = TypeVar("T")
 

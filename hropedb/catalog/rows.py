@@ -28,7 +28,7 @@ _MAX_WAITING_POSTINGS = 20_000
 _NEWEST_US = select(func.max(snapshots.c.time_us))
 
 
-class Entry(NamedTuple):
+class SnapshotRow(NamedTuple):
     """A snapshot, and the number of its document."""
 
     doc: int
@@ -37,9 +37,11 @@ class Entry(NamedTuple):
     digest: bytes
 
     @staticmethod
-    def of(doc: int, record: Record) -> "Entry":
+    def of(doc: int, record: Record) -> "SnapshotRow":
         """The time is within SQL's integers, whatever the clock of the machine that made it."""
-        return Entry(doc, record, min(max(record.time_us, 0), _LATEST_US), tables.digest(record.id))
+        return SnapshotRow(
+            doc, record, min(max(record.time_us, 0), _LATEST_US), tables.digest(record.id)
+        )
 
 
 def _pages(items: Iterable[Any]) -> Iterator[list[Any]]:
@@ -118,7 +120,7 @@ class Rows:
             numbers.update((name, number) for number, name in added)
         return numbers
 
-    def lacking(self, entries: Collection[Entry]) -> list[tuple[Entry, int]]:
+    def lacking(self, entries: Collection[SnapshotRow]) -> list[tuple[SnapshotRow, int]]:
         """Those that are not here, oldest first, each with a tie that is free."""
         newest_us = self._connection.scalar(_NEWEST_US) if entries else None
         times = {e.time_us for e in entries if newest_us is not None and e.time_us <= newest_us}
@@ -136,7 +138,7 @@ class Rows:
         return placed
 
     def add_snapshots(
-        self, placed: list[tuple[Entry, int]], parents: Mapping[tuple[int, str], Entry]
+        self, placed: list[tuple[SnapshotRow, int]], parents: Mapping[tuple[int, str], SnapshotRow]
     ) -> None:
         """`placed` comes from `lacking`. A parent that `parents` omits has been pruned."""
         names = {entry.record.note.author for entry, _ in placed}

@@ -18,8 +18,8 @@ from sqlalchemy.exc import DBAPIError, MultipleResultsFound, NoResultFound
 
 from hropedb.catalog.forks import holding_off_fork
 from hropedb.errors import UnavailableError
-from hropedb.migrations import CATALOG
 from hropedb.storage.paths import or_make, share_owner
+from hropedb_migrations import CATALOG
 
 T = TypeVar("T")
 

@@ -132,7 +132,7 @@ def _facts(engine: "Engine") -> dict[str, Any]:
 
 
 def _introduce(engine: "Engine", quiet: bool) -> None:
-    from hropedb.export.engines import usable_caches
+    from hropedb.engines.client import usable_caches
 
     caches = "slots" if engine.kind == "llama.cpp" else "ranks"
     sizes = {
@@ -174,17 +174,17 @@ def _send(label: str, prompts: Iterable["Prompt"], total: int, **options: Any) -
 
 
 def _caution(results: list["Result"], engines: list["Engine"], kept: bool) -> None:
-    from hropedb.export.engines import REPORT_FLAGS
+    from hropedb.engines.client import REPORT_FLAGS
 
     silent = {r.engine for r in results if r.error is None and r.cached_tokens is None}
     for engine in engines:
         if engine.url in silent:
-            remedy = (
+            advice = (
                 f"; start it with {REPORT_FLAGS[engine.kind]}"
                 if engine.kind in REPORT_FLAGS
                 else ""
             )
-            warn(f"{engine.url} reports no cached tokens{remedy}")
+            warn(f"{engine.url} reports no cached tokens{advice}")
     if kept and (cut := sum(result.finish_reason == "length" for result in results)):
         warn(f"answers cut short by --max-tokens or the context: {cut:,}")
 

@@ -60,8 +60,8 @@ commands = click.Group()
 @click.option("--tokenizer", metavar="NAME", help="A name or folder, for exports and the gateway.")
 def serve(**settings: Any) -> None:
     """Serve the store over HTTP."""
-    from hropedb.server import run
-    from hropedb.server.settings import Settings
+    from hropedb_server import run
+    from hropedb_server.settings import Settings
 
     if math.isnan(settings["gc_hours"]):  # which is outside no range
         raise click.BadParameter("nan is not a number", param_hint="'--gc-hours'")

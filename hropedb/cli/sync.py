@@ -15,7 +15,7 @@ from hropedb.errors import InvalidInputError, SyncConflictError
 from hropedb.sdk.database import Database, connect
 from hropedb.sdk.folders import FolderReport
 from hropedb.sdk.inputs import Progress
-from hropedb.versioning.sync.report import SyncReport
+from hropedb.sync.report import SyncReport
 
 commands = click.Group()
 

@@ -10,11 +10,11 @@ from hropedb.cli.connection import store_is_server, store_location
 from hropedb.cli.output import json_flag, print_json, print_table
 from hropedb.cli.parameters import one_of
 from hropedb.errors import InvalidInputError
-from hropedb.sdk.inputs import to_datetime
+from hropedb.protocol.times import to_datetime
 
 if TYPE_CHECKING:
-    from hropedb.server.tokens import Token
     from hropedb.storage.backend import Backend
+    from hropedb_server.auth.tokens import Token
 
 commands = click.Group()
 
@@ -55,7 +55,7 @@ def _described(token: "Token") -> dict[str, str]:
 @json_flag
 def create(rights: _Rights, prefix: str, name: str, json: bool) -> None:
     """Print a new token, which can't be shown again. From now on the server asks for one."""
-    from hropedb.server import tokens
+    from hropedb_server.auth import tokens
 
     with _backend(create=True) as backend:
         made, secret = tokens.create(backend, rights, prefix, name)
@@ -69,7 +69,7 @@ def create(rights: _Rights, prefix: str, name: str, json: bool) -> None:
 @json_flag
 def list_tokens(json: bool) -> None:
     """List the tokens that work."""
-    from hropedb.server import tokens
+    from hropedb_server.auth import tokens
 
     with _backend() as backend:
         rows = list(map(_described, backend.read(tokens.live)))
@@ -84,7 +84,7 @@ def list_tokens(json: bool) -> None:
 @json_flag
 def revoke(which: str, json: bool) -> None:
     """Make a token useless, on running servers too."""
-    from hropedb.server import tokens
+    from hropedb_server.auth import tokens
 
     with _backend() as backend:
         revoked = tokens.revoke(backend, which).id

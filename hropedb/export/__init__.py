@@ -4,16 +4,16 @@
 sends them to an `Engine`, and `warm` loads just their shared prefixes. See docs/export.md.
 """
 
+from hropedb.engines.client import Engine
+from hropedb.engines.local_tokenizer import load_tokenizer
+from hropedb.engines.tokenizer import Tokenizer
 from hropedb.export.branches import BranchPrompts, SharedPrefix, branch_prompts
-from hropedb.export.engines import Engine
 from hropedb.export.formats import FileFormat, write
 from hropedb.export.layout import Prompts, prompts
-from hropedb.export.local_tokenizer import load_tokenizer
 from hropedb.export.prompt import ChunkSpan, Prompt
 from hropedb.export.results import Result, summarize
 from hropedb.export.runner import run
 from hropedb.export.template import Template
-from hropedb.export.tokenizer import Tokenizer
 from hropedb.export.warming import warm
 
 __all__ = [

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 from os import PathLike
 from typing import Any, NamedTuple
 
+from hropedb.engines.local_tokenizer import as_tokenizer
+from hropedb.engines.messages import as_chat
+from hropedb.engines.tokenizer import Tokenizer
 from hropedb.errors import InvalidInputError, NotFoundError
 from hropedb.export.hits import shared_with_previous
-from hropedb.export.local_tokenizer import as_tokenizer
-from hropedb.export.messages import as_chat
 from hropedb.export.prefixes import forks
 from hropedb.export.prompt import Prompt, PromptSet
-from hropedb.export.tokenizer import Tokenizer
 from hropedb.limits import PROMPT_CHARACTERS
 from hropedb.rope.value import Rope
 from hropedb.sdk.branch import Branch
@@ -28,7 +28,7 @@ class SharedPrefix(NamedTuple):
     users: list[str]
 
 
-class _Entry(NamedTuple):
+class _BranchPrompt(NamedTuple):
     content: "str | array[int]"
     id: str
     messages: list[dict[str, Any]]
@@ -42,7 +42,7 @@ class BranchPrompts(PromptSet):
     shared_length: int
 
     def __init__(
-        self, entries: list[_Entry], snapshots: dict[str, str], tokenizer: Tokenizer | None
+        self, entries: list[_BranchPrompt], snapshots: dict[str, str], tokenizer: Tokenizer | None
     ) -> None:
         self._entries = sorted(entries, key=lambda entry: (entry.content, entry.id))
         self._shared = shared_with_previous([entry.content for entry in self._entries])
@@ -103,7 +103,7 @@ def branch_prompts(
         id = f"{snapshot.doc}@{snapshot.id if isinstance(branch, Snapshot) else branch.name}"
         if id not in snapshots:
             snapshots[id] = snapshot.id
-            entries.append(_entry(id, snapshot, tokenizer))
+            entries.append(_branch_prompt(id, snapshot, tokenizer))
     if len({type(entry.content) for entry in entries}) > 1:
         raise InvalidInputError("text and tokens can be exported together only with a tokenizer")
     return BranchPrompts(entries, snapshots, tokenizer)
@@ -128,19 +128,19 @@ def select_branches(
     return found
 
 
-def _entry(id: str, snapshot: Snapshot, tokenizer: Tokenizer | None) -> _Entry:
+def _branch_prompt(id: str, snapshot: Snapshot, tokenizer: Tokenizer | None) -> _BranchPrompt:
     if snapshot.kind == "bytes":
         raise InvalidInputError(f"{id} holds bytes, and a prompt is text or tokens")
     PROMPT_CHARACTERS.check(snapshot.length)
     content = snapshot.read()
     if not isinstance(content, str):
-        return _Entry(array("I", content), id, [])
+        return _BranchPrompt(array("I", content), id, [])
     chat = as_chat(content)
     messages = chat or [{"role": "user", "content": content}]
     if tokenizer is None:
-        return _Entry(content, id, messages)
+        return _BranchPrompt(content, id, messages)
     try:
         ids = tokenizer.encode_chat(chat) if chat else tokenizer.encode(content)
     except InvalidInputError as error:
         raise InvalidInputError(f"{id}: {error}") from error
-    return _Entry(array("I", ids), id, messages)
+    return _BranchPrompt(array("I", ids), id, messages)

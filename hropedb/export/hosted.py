@@ -7,9 +7,9 @@ from itertools import groupby, pairwise
 from operator import itemgetter
 from typing import Any
 
+from hropedb.engines.messages import is_text, tool_calls
 from hropedb.errors import InvalidInputError
 from hropedb.export.breakpoints import Block, choose_marks
-from hropedb.export.messages import is_text, tool_calls
 from hropedb.export.prompt import Prompt, estimate_tokens
 
 Json = dict[str, Any]

@@ -5,12 +5,13 @@ from dataclasses import asdict
 from os import PathLike
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from hropedb.engines.local_tokenizer import as_tokenizer
+from hropedb.engines.messages import Segment
+from hropedb.engines.tokenizer import Range, Tokenizer, encode_message
 from hropedb.errors import InvalidInputError, NotFoundError
 from hropedb.export.chunks import ChunkReader
-from hropedb.export.local_tokenizer import as_tokenizer
 from hropedb.export.prompt import ChunkSpan, Prompt, PromptSet, defuse, estimate_tokens
 from hropedb.export.template import (
-    Part,
     Template,
     check_unicode,
     chunk_ranges,
@@ -18,7 +19,6 @@ from hropedb.export.template import (
     joined,
     wrap,
 )
-from hropedb.export.tokenizer import Range, Tokenizer, encode_message
 from hropedb.limits import CHUNKS_PER_REQUEST
 from hropedb.planner import Plan, plan
 from hropedb.workload import Request
@@ -39,7 +39,7 @@ class _Wording(NamedTuple):
     template: Template
     tokenizer: Tokenizer | None
 
-    def messages(self, parts: Sequence[Part]) -> list[dict[str, Any]]:
+    def messages(self, parts: Sequence[Segment]) -> list[dict[str, Any]]:
         system = [{"role": "system", "content": self.system}] if self.system else []
         return [*system, {"role": "user", "content": joined(parts)}]
 
@@ -67,7 +67,7 @@ class _Wording(NamedTuple):
         defused = None
         if special:
             defused = self.messages(
-                [p if p.role == "template" else Part(defuse(p.text, special)) for p in parts]
+                [p if p.role == "template" else Segment(defuse(p.text, special)) for p in parts]
             )
         return Prompt(question.id, messages, ids, chunk_spans, text_spans, defused)
 

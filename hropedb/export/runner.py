@@ -14,9 +14,9 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
+from hropedb.engines.client import Completion, Engine, complete, usable_caches
+from hropedb.engines.connection import RefusedError
 from hropedb.errors import InvalidInputError, UnavailableError
-from hropedb.export.connection import RefusedError
-from hropedb.export.engines import Completion, Engine, complete, usable_caches
 from hropedb.export.hits import BlockCache, Cache, SlotCache, shared_with_previous
 from hropedb.export.lanes import Lane
 from hropedb.export.prompt import Prompt, ids_of

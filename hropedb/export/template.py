@@ -3,21 +3,14 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
 
+from hropedb.engines.messages import Segment
 from hropedb.errors import InvalidInputError
 from hropedb.limits import TEMPLATE_CHARACTERS
 
 _RANKING_LINE = "Documents by relevance, most relevant first: {numbers}\n"
 
 _FIELD = re.compile(r"\{(\w+)\}")
-
-
-class Part(NamedTuple):
-    """A stretch of a message: the template's own words, a chunk's text or the question."""
-
-    text: str
-    role: Literal["template", "chunk", "question"] = "template"
 
 
 @dataclass(frozen=True)
@@ -64,29 +57,35 @@ class Template:
         return "<doc {number}>\n{text}\n</doc>\n" if self.ranking else "<doc>\n{text}\n</doc>\n"
 
 
-def wrap(template: Template, text: str, number: int) -> list[Part]:
+def wrap(template: Template, text: str, number: int) -> list[Segment]:
     """One chunk with the wording around it."""
     before, after = template._chunk.replace("{number}", str(number)).split("{text}")
-    return [Part(before), Part(text, "chunk"), Part(after)]
+    return [Segment(before), Segment(text, "chunk"), Segment(after)]
 
 
 def compose(
     template: Template, texts: Sequence[str], ranked: Sequence[int], question: str
-) -> list[Part]:
+) -> list[Segment]:
     """`texts` are in prompt order, and `ranked` holds their indices, most relevant first."""
     opening, _, middle, _, closing = _FIELD.split(template.message)
     if template.ranking and texts:
         numbers = ", ".join(str(index + 1) for index in ranked)
         middle = template._ranking.replace("{numbers}", numbers) + middle
     chunks = [part for n, text in enumerate(texts, 1) for part in wrap(template, text, n)]
-    return [Part(opening), *chunks, Part(middle), Part(question, "question"), Part(closing)]
+    return [
+        Segment(opening),
+        *chunks,
+        Segment(middle),
+        Segment(question, "question"),
+        Segment(closing),
+    ]
 
 
-def joined(parts: Sequence[Part]) -> str:
+def joined(parts: Sequence[Segment]) -> str:
     return "".join(part.text for part in parts)
 
 
-def chunk_ranges(parts: Sequence[Part]) -> list[tuple[int, int]]:
+def chunk_ranges(parts: Sequence[Segment]) -> list[tuple[int, int]]:
     """Where each chunk's text lies in the joined parts, in characters."""
     ranges, offset = [], 0
     for part in parts:

@@ -3,9 +3,9 @@
 from array import array
 from collections.abc import Iterable
 
+from hropedb.engines.client import Engine, complete
 from hropedb.errors import InvalidInputError
 from hropedb.export.branches import SharedPrefix
-from hropedb.export.engines import Engine, complete
 from hropedb.export.hits import shared_with_previous
 from hropedb.export.prefixes import best_for_blocks, best_for_slots, forks
 from hropedb.export.prompt import Prompt, ids_of

@@ -6,7 +6,7 @@ from typing import Any
 
 from hropedb.rope._native import ffi, lib
 from hropedb.rope.calls import FINGERPRINT_SIZE, check, counted, own
-from hropedb.rope.tree import Tree
+from hropedb.rope.tree import RopeTree
 
 
 def new_cache(capacity_bytes: int) -> Any:
@@ -51,7 +51,7 @@ def probe(count: int, fill: Callable[[Any], object]) -> list[bool]:
 _uninitialised = ffi.new_allocator(should_clear_after_alloc=False)
 
 
-def pack_few(tree: Tree, most: int, cache: Any) -> tuple[bytes, bytes] | None:
+def pack_few(tree: RopeTree, most: int, cache: Any) -> tuple[bytes, bytes] | None:
     """If a tree's new nodes are few, caches them and returns their pack and fingerprints."""
     out = _uninitialised("uint8_t[]", most << 13)
     size = counted(lib.hrope_pack_few(tree.node, most, cache, out))
@@ -72,17 +72,17 @@ class Batch:
     def __len__(self) -> int:
         return int(lib.hrope_batch_count(self.pointer))
 
-    def __iter__(self) -> Iterator[Tree]:
+    def __iter__(self) -> Iterator[RopeTree]:
         return map(self.__getitem__, range(len(self)))
 
-    def __getitem__(self, index: int) -> Tree:
-        return Tree(lib.hrope_batch_get(self.pointer, index))
+    def __getitem__(self, index: int) -> RopeTree:
+        return RopeTree(lib.hrope_batch_get(self.pointer, index))
 
     @property
     def size_bytes(self) -> int:
         return int(lib.hrope_batch_size(self.pointer))
 
-    def add_tree(self, tree: Tree) -> None:
+    def add_tree(self, tree: RopeTree) -> None:
         """Adds the nodes of `tree` that are not stored."""
         check(lib.hrope_batch_add_rope(self.pointer, tree.node))
 

@@ -45,13 +45,13 @@ class Source:
         self._kept = (cache, host)
         self.pointer = ffi.new("hrope_source *", (cache, lib.fetch_nodes, host))
 
-    def load(self, fingerprint: bytes) -> "Tree":
-        return Tree(lib.hrope_load(self.pointer, fingerprint), self)
+    def load(self, fingerprint: bytes) -> "RopeTree":
+        return RopeTree(lib.hrope_load(self.pointer, fingerprint), self)
 
-    def load_many(self, fingerprints: list[bytes]) -> list["Tree"]:
+    def load_many(self, fingerprints: list[bytes]) -> list["RopeTree"]:
         nodes = ffi.new("hrope *[]", len(fingerprints))
         check(lib.hrope_load_many(self.pointer, b"".join(fingerprints), len(nodes), nodes))
-        return [Tree(node, self) for node in nodes]
+        return [RopeTree(node, self) for node in nodes]
 
 
 class _Memory(Source):
@@ -69,7 +69,7 @@ class Child(NamedTuple):
     size_bytes: int
 
 
-class Tree:
+class RopeTree:
     """An immutable node, and the content under it. A `unit` of None counts items."""
 
     __slots__ = ("kind", "node", "source")
@@ -82,11 +82,11 @@ class Tree:
         self.kind: Kind = KINDS[node.kind]
 
     @staticmethod
-    def build(kind: Kind, data: bytes) -> "Tree":
+    def build(kind: Kind, data: bytes) -> "RopeTree":
         node = lib.hrope_build(KINDS.index(kind), data, len(data))
         if not node:
             raise _write_failure(kind)
-        return Tree(node)
+        return RopeTree(node)
 
     @property
     def fingerprint(self) -> bytes:
@@ -117,8 +117,8 @@ class Tree:
         lib.hrope_children(self.node, fingerprints, counts)
         return ffi.buffer(fingerprints)[:], counts
 
-    def child(self, index: int) -> "Tree":
-        return Tree(lib.hrope_child(self.source.pointer, self.node, index), self.source)
+    def child(self, index: int) -> "RopeTree":
+        return RopeTree(lib.hrope_child(self.source.pointer, self.node, index), self.source)
 
     def _unit(self, unit: str | None) -> int:
         try:
@@ -187,34 +187,34 @@ class Tree:
                 if self.kind != "tokens" or at % 4 == 0:
                     yield start + at
 
-    def lcp(self, other: "Tree", unit: str | None = None) -> int:
+    def lcp(self, other: "RopeTree", unit: str | None = None) -> int:
         return self._lcp(other, self._unit(unit), ffi.NULL)
 
-    def compare(self, other: "Tree") -> int:
+    def compare(self, other: "RopeTree") -> int:
         """-1, 0 or 1, as this sorts before, with or after `other`."""
         order = ffi.new("int *")
         self._lcp(other, _BYTE, order)
         return int(order[0])
 
-    def _lcp(self, other: "Tree", unit: int, order: Any) -> int:
+    def _lcp(self, other: "RopeTree", unit: int, order: Any) -> int:
         if other.kind != self.kind:
             raise mixed_kinds(self.kind, other.kind)
         source = self.source.pointer or other.source.pointer
         return counted(lib.hrope_lcp(source, self.node, other.node, unit, order))
 
-    def slice(self, start_bytes: int, stop_bytes: int) -> "Tree":
+    def slice(self, start_bytes: int, stop_bytes: int) -> "RopeTree":
         return Builder(self.kind).feed(self, start_bytes, stop_bytes, last=True).finish()
 
-    def repeat(self, times: int) -> "Tree":
-        return Tree(lib.hrope_repeat(self.source.pointer, self.node, times), self.source)
+    def repeat(self, times: int) -> "RopeTree":
+        return RopeTree(lib.hrope_repeat(self.source.pointer, self.node, times), self.source)
 
-    def concatenate(self, other: "Flat | Tree") -> "Tree":
+    def concatenate(self, other: "Flat | RopeTree") -> "RopeTree":
         return self.splice(self.length, 0, other)
 
     def splice(
-        self, offset: int, delete: int, insert: "Flat | Tree", unit: str | None = None
-    ) -> "Tree":
-        if isinstance(insert, Tree):
+        self, offset: int, delete: int, insert: "Flat | RopeTree", unit: str | None = None
+    ) -> "RopeTree":
+        if isinstance(insert, RopeTree):
             start, stop = self.byte_range(offset, offset + delete, unit)
             builder = Builder(self.kind).feed(self, 0, start)
             builder.feed(insert, last=stop == self.size_bytes)
@@ -226,9 +226,9 @@ class Tree:
         )
         if not node:
             raise self._failure(unit)
-        return Tree(node, self.source)
+        return RopeTree(node, self.source)
 
-    def edit(self, edits: Edits, unit: str | None = None) -> "Tree":
+    def edit(self, edits: Edits, unit: str | None = None) -> "RopeTree":
         """Applies each edit to the result of the one before. Inserts are flat content or trees."""
         count = len(edits.inserts)
         if count == 1 or self._unit(unit) != _ITEM:
@@ -247,16 +247,16 @@ class Tree:
                 f"edit {index}: offset {edits.offsets[index] + edits.deletes[index]} is out of "
                 f"range: the {_ITEM_NAMES[self.kind]} count is {length}"
             )
-        return Tree(node, source)
+        return RopeTree(node, source)
 
-    def _join(self, edits: Edits) -> "tuple[Tree, array[int]]":
+    def _join(self, edits: Edits) -> "tuple[RopeTree, array[int]]":
         """All the inserts as one tree, and the length of each."""
         if self.kind == "text" and set(map(type, edits.inserts)) == {str}:
             joined = utf8("".join(edits.inserts), "the inserted text")
-            return Tree.build("text", joined), array("q", list(map(len, edits.inserts)))
+            return RopeTree.build("text", joined), array("q", list(map(len, edits.inserts)))
         builder, lengths = Builder(self.kind), array("q")
         for insert in edits.inserts:
-            if isinstance(insert, Tree):
+            if isinstance(insert, RopeTree):
                 builder.feed(insert)
                 lengths.append(insert.length)
             else:
@@ -286,7 +286,11 @@ class Builder:
         return self
 
     def feed(
-        self, tree: Tree, start_bytes: int = 0, stop_bytes: int | None = None, last: bool = False
+        self,
+        tree: RopeTree,
+        start_bytes: int = 0,
+        stop_bytes: int | None = None,
+        last: bool = False,
     ) -> "Builder":
         """The range must start and stop between items. `last` promises that nothing follows."""
         if tree.kind != self.kind:
@@ -306,19 +310,19 @@ class Builder:
         lib.hrope_builder_frontier(self._builder, roots)
         return split_fingerprints(ffi.buffer(roots)[:])
 
-    def finish(self) -> Tree:
-        return Tree(lib.hrope_builder_finish(self._builder, self._source.pointer), self._source)
+    def finish(self) -> RopeTree:
+        return RopeTree(lib.hrope_builder_finish(self._builder, self._source.pointer), self._source)
 
 
-def kind_of_content(content: "Flat | Tree") -> Kind:
-    return content.kind if isinstance(content, Tree) else kind_of(content)
+def kind_of_content(content: "Flat | RopeTree") -> Kind:
+    return content.kind if isinstance(content, RopeTree) else kind_of(content)
 
 
-def as_tree(content: "Flat | Tree", kind: Kind) -> Tree:
-    if not isinstance(content, Tree):
+def as_tree(content: "Flat | RopeTree", kind: Kind) -> RopeTree:
+    if not isinstance(content, RopeTree):
         if content:
             check_cast(kind_of(content), kind)
-        return Tree.build(kind, to_bytes(content))
+        return RopeTree.build(kind, to_bytes(content))
     if content.kind != kind:
         raise mixed_kinds(content.kind, kind)
     return content

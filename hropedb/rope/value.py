@@ -21,7 +21,7 @@ from hropedb.rope.content import (
     gather_edits,
     mixed_kinds,
 )
-from hropedb.rope.tree import Tree, as_tree, kind_of_content
+from hropedb.rope.tree import RopeTree, as_tree, kind_of_content
 
 
 class Rope:
@@ -33,7 +33,7 @@ class Rope:
     """
 
     __slots__ = ("_tree",)
-    _tree: Tree
+    _tree: RopeTree
 
     def __init__(self, content: "Value | Rope" = "", kind: Kind | None = None) -> None:
         """With `kind`, bytes are taken as UTF-8 text or as little-endian 32-bit token ids."""
@@ -80,7 +80,7 @@ class Rope:
         """The length of the longest common prefix, in whole units."""
         return self._tree.lcp(self._same_kind(other), unit)
 
-    def _same_kind(self, other: "Value | Rope") -> Tree:
+    def _same_kind(self, other: "Value | Rope") -> RopeTree:
         tree = Rope(other)._tree
         if tree.kind != self.kind:
             raise mixed_kinds(self.kind, tree.kind)
@@ -139,11 +139,11 @@ class Rope:
         return f"<Rope {self.kind} length={len(self)} {self.fingerprint[:12]}>"
 
 
-def _wrap(tree: Tree) -> Rope:
+def _wrap(tree: RopeTree) -> Rope:
     rope = object.__new__(Rope)
     rope._tree = tree
     return rope
 
 
-def unwrap(content: Any) -> "Flat | Tree":
+def unwrap(content: Any) -> "Flat | RopeTree":
     return content._tree if isinstance(content, Rope) else flatten(content)

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, Self, TypeAlias, TypeVar, Unpack, cast
 
 from hropedb.errors import InvalidInputError
+from hropedb.protocol import operations as ops
+from hropedb.protocol.service import At, Service
 from hropedb.rope.content import Unit, Value, flatten, gather_edits
 from hropedb.sdk.inputs import (
     Data,
@@ -14,18 +16,16 @@ from hropedb.sdk.inputs import (
     paged,
     split_options,
 )
-from hropedb.sdk.snapshot import Content, Move, Place, Snapshot, public_move
-from hropedb.versioning import operations as ops
-from hropedb.versioning.service import At, Service
+from hropedb.sdk.snapshot import Addressable, Content, Move, Snapshot, public_move
 
 R = TypeVar("R")
 
-Revision: TypeAlias = "str | Place"
+Revision: TypeAlias = "str | Addressable"
 """A branch, a tag, an id or an id prefix, or one of the same document's objects."""
 
 
 def ref_in(service: Service, doc: str, revision: Revision) -> str:
-    if not isinstance(revision, Place):
+    if not isinstance(revision, Addressable):
         return revision
     at = revision._at_for(service)
     if at.doc != doc:
@@ -119,7 +119,7 @@ class BranchWrites(Content, Generic[R]):
 
     def delete(self, **options: Unpack[WriteOptions]) -> None:
         """`Database.restore` brings the branch back, within the undo window."""
-        self._do(ops.Remove, options)
+        self._do(ops.DeleteRef, options)
 
     def __repr__(self) -> str:
         return f"<Branch {self.name!r} of {self.doc!r}>"

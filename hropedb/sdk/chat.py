@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Generic, Self, TypeVar, Unpack
 
 from hropedb.errors import InvalidInputError, NotFoundError
+from hropedb.protocol import operations as ops
+from hropedb.protocol.checks import check_count, check_name, check_ref_name, json_text
+from hropedb.protocol.service import At, Service
 from hropedb.rope.content import check_range
 from hropedb.sdk.branch import Branch, BranchWrites
 from hropedb.sdk.inputs import WriteOptions, split_options
 from hropedb.sdk.snapshot import Content, Snapshot
-from hropedb.versioning import operations as ops
-from hropedb.versioning.checks import check_count, check_name, check_ref_name, json_text
-from hropedb.versioning.service import At, Service
 
 R = TypeVar("R")
 

@@ -7,20 +7,9 @@ from datetime import datetime, timedelta
 from typing import Any, Self
 
 from hropedb.errors import InvalidInputError, NotFoundError
-from hropedb.rope.content import Edit, Unit, Value
-from hropedb.rope.value import Rope, unwrap
-from hropedb.sdk.branch import Branch, Revision, commit, ref_in
-from hropedb.sdk.chat import Chat
-from hropedb.sdk.documents import DocumentWrites
-from hropedb.sdk.folders import FolderReport
-from hropedb.sdk.inputs import Progress, paged, to_microseconds
-from hropedb.sdk.prefixes import PrefixTree, build_prefix_tree
-from hropedb.sdk.snapshot import Move, Place, Snapshot, public_move
-from hropedb.sdk.sync import synchronise
-from hropedb.sdk.transaction import Transaction
-from hropedb.versioning import operations as ops
-from hropedb.versioning.checks import check_count, make_note, meta_text
-from hropedb.versioning.service import (
+from hropedb.protocol import operations as ops
+from hropedb.protocol.checks import check_count, make_note, meta_text
+from hropedb.protocol.service import (
     At,
     GcReport,
     Match,
@@ -30,7 +19,19 @@ from hropedb.versioning.service import (
     Stats,
     VerifyReport,
 )
-from hropedb.versioning.sync.report import SyncReport
+from hropedb.protocol.times import to_microseconds
+from hropedb.rope.content import Edit, Unit, Value
+from hropedb.rope.value import Rope, unwrap
+from hropedb.sdk.branch import Branch, Revision, commit, ref_in
+from hropedb.sdk.chat import Chat
+from hropedb.sdk.documents import DocumentWrites
+from hropedb.sdk.folders import FolderReport
+from hropedb.sdk.inputs import Progress, paged
+from hropedb.sdk.prefixes import PrefixTree, build_prefix_tree
+from hropedb.sdk.snapshot import Addressable, Move, Snapshot, public_move
+from hropedb.sdk.sync import synchronise
+from hropedb.sdk.transaction import Transaction
+from hropedb.sync.report import SyncReport
 
 
 def connect(
@@ -91,7 +92,7 @@ class Database(DocumentWrites[Snapshot, Branch]):
         return Branch(self._service, doc, name)
 
     def _place(self, content: Any) -> At:
-        if not isinstance(content, Place):
+        if not isinstance(content, Addressable):
             raise InvalidInputError(
                 f"expected a branch or a snapshot, not {type(content).__name__}"
             )
@@ -117,26 +118,28 @@ class Database(DocumentWrites[Snapshot, Branch]):
     def transaction(self, *, idempotency_key: str | None = None) -> Transaction:
         return Transaction(self._service, idempotency_key)
 
-    def lcp(self, a: Place, b: Place, *, unit: Unit | None = None, block_size: int = 1) -> int:
+    def lcp(
+        self, a: Addressable, b: Addressable, *, unit: Unit | None = None, block_size: int = 1
+    ) -> int:
         """The longest common prefix of two branches or snapshots, in whole blocks of units."""
         return _whole_blocks(self._service.lcp(self._place(a), self._place(b), unit), block_size)
 
-    def diff(self, a: Place, b: Place, *, unit: Unit | None = None) -> list[Edit]:
+    def diff(self, a: Addressable, b: Addressable, *, unit: Unit | None = None) -> list[Edit]:
         """Edits that turn `a` into `b`, each applying to the result of the one before."""
         return self._service.diff(self._place(a), self._place(b), unit)
 
     def match(
-        self, content: Value | Rope | Place, *, prefix: str = "", block_size: int = 1
+        self, content: Value | Rope | Addressable, *, prefix: str = "", block_size: int = 1
     ) -> Match | None:
         """The head that shares the longest prefix with `content`, among documents under `prefix`.
 
         None if no branch there has the content's kind.
         """
-        wanted = self._place(content) if isinstance(content, Place) else unwrap(content)
+        wanted = self._place(content) if isinstance(content, Addressable) else unwrap(content)
         found = self._service.match(wanted, prefix)
         return found and found._replace(length=_whole_blocks(found.length, block_size))
 
-    def prefix_tree(self, heads: Iterable[Place], *, block_size: int = 1) -> PrefixTree:
+    def prefix_tree(self, heads: Iterable[Addressable], *, block_size: int = 1) -> PrefixTree:
         """What branches or snapshots share, and the order that visits them depth first."""
         found = self._service.sort(list(map(self._place, heads)), block_size)
         return build_prefix_tree(self._service, found)

@@ -2,9 +2,9 @@
 
 from typing import Generic, TypeVar, Unpack
 
+from hropedb.protocol import operations as ops
 from hropedb.rope.content import Kind
 from hropedb.sdk.inputs import Data, WriteOptions, as_content, split_options
-from hropedb.versioning import operations as ops
 
 R = TypeVar("R")
 B = TypeVar("B")
@@ -70,10 +70,10 @@ class DocumentWrites(Generic[R, B]):
 
     def delete(self, doc: str, *, purge: bool = False, **options: Unpack[WriteOptions]) -> None:
         """Deletes every branch and tag. With `purge` there is no undo, and gc erases it."""
-        self._do(ops.Delete, doc, "main", options, purge=bool(purge))
+        self._do(ops.DeleteDocument, doc, "main", options, purge=bool(purge))
 
     def delete_tag(self, doc: str, name: str, **options: Unpack[WriteOptions]) -> None:
-        self._do(ops.Remove, doc, name, options, is_tag=True)
+        self._do(ops.DeleteRef, doc, name, options, is_tag=True)
 
     def restore(self, doc: str, name: str = "main", **options: Unpack[WriteOptions]) -> R:
         """Brings back a deleted branch or tag, and with it a deleted document."""

@@ -1,16 +1,15 @@
 """From users' arguments to the plain data that a service takes."""
 
 from collections.abc import Callable, Iterator, Mapping
-from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, TypeVar
 
 from hropedb.errors import InvalidInputError
+from hropedb.protocol.checks import check_count, check_key, make_note
+from hropedb.protocol.operations import Content, Insert, Readable, Span
+from hropedb.protocol.service import Page
 from hropedb.rope.content import Value
 from hropedb.rope.value import Rope, unwrap
 from hropedb.storage.records import Note
-from hropedb.versioning.checks import check_count, check_label, make_note
-from hropedb.versioning.operations import Content, Insert, Readable, Span
-from hropedb.versioning.service import Page
 
 if TYPE_CHECKING:
     from hropedb.sdk.snapshot import Version
@@ -22,7 +21,6 @@ Data: TypeAlias = Piece | Readable
 Progress: TypeAlias = Callable[[int, int], object]
 """Is told the bytes done, and the bytes in all. The second may grow."""
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _FIRST_PAGE, _LARGEST_PAGE = 32, 1000
 
 
@@ -57,12 +55,6 @@ def split_options(
     )
 
 
-def check_key(key: Any) -> str | None:
-    if key == "":
-        raise InvalidInputError("the idempotency key is empty")
-    return None if key is None else check_label(key, "the idempotency key")
-
-
 def as_insert(piece: Any) -> Insert:
     return piece if isinstance(piece, Span) else unwrap(piece)
 
@@ -76,18 +68,6 @@ def as_content(data: Any) -> Content:
         raise InvalidInputError("content must be a value, a span, or a file opened in binary mode")
     file: Readable = data
     return file
-
-
-def to_microseconds(time: Any, what: str) -> int | None:
-    if time is None:
-        return None
-    if not isinstance(time, datetime) or time.utcoffset() is None:
-        raise InvalidInputError(f"{what} must be a datetime with a time zone")
-    return (time - _EPOCH) // timedelta(microseconds=1)
-
-
-def to_datetime(time_us: int) -> datetime:
-    return _EPOCH + timedelta(microseconds=time_us)
 
 
 def paged(

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from hropedb.protocol.service import Service, Sorted
 from hropedb.sdk.snapshot import Snapshot
-from hropedb.versioning.service import Service, Sorted
 
 
 @dataclass(eq=False)

@@ -7,15 +7,16 @@ from datetime import datetime
 from typing import Any
 
 from hropedb.errors import InvalidInputError
+from hropedb.protocol.checks import looks_like_id
+from hropedb.protocol.operations import Span
+from hropedb.protocol.service import At, Service
+from hropedb.protocol.times import to_datetime
 from hropedb.rope.content import Kind, Unit, check_range, decode
-from hropedb.sdk.inputs import paged, to_datetime
+from hropedb.sdk.inputs import paged
 from hropedb.storage import records
-from hropedb.versioning.checks import looks_like_id
-from hropedb.versioning.operations import Span
-from hropedb.versioning.service import At, Service
 
 
-class Place:
+class Addressable:
     """A snapshot, branch or chat, of the blocking interface or of the one for asyncio."""
 
     __slots__ = ()
@@ -28,7 +29,7 @@ class Place:
         return self._at()
 
 
-class Content(Place):
+class Content(Addressable):
     """The reading that snapshots and branches share. Ranges are half-open, and never clamped."""
 
     __slots__ = ("_service",)
@@ -67,7 +68,7 @@ class Content(Place):
         return (Snapshot(service, record) for record in found)
 
 
-class Version(Place):
+class Version(Addressable):
     """All that a snapshot knows without asking the store."""
 
     __slots__ = ()

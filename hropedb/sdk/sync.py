@@ -1,14 +1,29 @@
 """Push and pull, which are one thing seen from either end."""
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, cast
 
 from hropedb.errors import InvalidInputError, SyncConflictError
+from hropedb.protocol.checks import check_label, check_name
+from hropedb.protocol.service import Service
 from hropedb.sdk.inputs import Progress
-from hropedb.versioning.checks import check_label, check_name
-from hropedb.versioning.service import Service
-from hropedb.versioning.sync.report import SyncReport
+from hropedb.sync.report import SyncReport
+from hropedb.versioning.store import Store
+
+if TYPE_CHECKING:
+    from hropedb.sync.peer import Peer
 
 _NAMED_REFUSALS = 5
+
+
+def peer_of(service: Service) -> "Peer":
+    """The calls behind push and pull: of a store in this process, or of one behind a server."""
+    from hropedb.sync.receiver import StorePeer
+
+    peer: Peer = (
+        StorePeer(service) if isinstance(service, Store) else cast("Any", service).sync_peer()
+    )
+    return peer
 
 
 def synchronise(
@@ -18,7 +33,7 @@ def synchronise(
     docs: Iterable[str] | None,
     progress: Progress | None,
 ) -> SyncReport:
-    from hropedb.versioning.sync.transfer import Transfer
+    from hropedb.sync.transfer import Transfer
 
     if isinstance(docs, str):
         raise InvalidInputError("docs takes a list of names")
@@ -27,7 +42,7 @@ def synchronise(
     scope = (
         check_label(prefix, "the prefix") if docs is None else sorted(set(map(check_name, docs)))
     )
-    transfer = Transfer(source.sync_peer(), target.sync_peer(), progress or (lambda *_: None))
+    transfer = Transfer(peer_of(source), peer_of(target), progress or (lambda *_: None))
     report = transfer.run(scope)
     if report.refused:
         named = "; ".join(map(str, report.refused[:_NAMED_REFUSALS]))

@@ -4,14 +4,13 @@ from types import TracebackType
 from typing import Self
 
 from hropedb.errors import InvalidInputError, NotFoundError
+from hropedb.protocol import operations as ops
+from hropedb.protocol.checks import check_key, check_name, check_ref_name, is_id
+from hropedb.protocol.service import At, Service
 from hropedb.sdk.branch import BranchWrites
 from hropedb.sdk.chat import ChatWrites
 from hropedb.sdk.documents import DocumentWrites
-from hropedb.sdk.inputs import check_key
 from hropedb.sdk.snapshot import Snapshot
-from hropedb.versioning import operations as ops
-from hropedb.versioning.checks import check_name, check_ref_name, is_id
-from hropedb.versioning.service import At, Service
 
 _MAKE_SNAPSHOTS = (ops.Write, ops.Append, ops.Patch, ops.Replace, ops.Merge)
 

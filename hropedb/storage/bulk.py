@@ -7,7 +7,7 @@ from typing import cast
 
 from hropedb.rope.tree import filled
 from hropedb.storage.backend import Location, Reader, Search
-from hropedb.storage.crew import Crew
+from hropedb.storage.helper_thread import HelperThread
 from hropedb.storage.nodes import Nodes
 
 _WINDOW_BYTES = 1 << 20
@@ -36,7 +36,7 @@ def read_bulk(reader: Reader, root: bytes, start: int, stop: int) -> bytes:
                 tree.read_into(window, start + at)
 
     def fill(out: memoryview) -> None:
-        with out, Crew() as crew:
-            list(crew.map(partial(read, out), [range(size // 2), range(size // 2, size)]))
+        with out, HelperThread() as helper:
+            list(helper.map(partial(read, out), [range(size // 2), range(size // 2, size)]))
 
     return filled(size, fill)

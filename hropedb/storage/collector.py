@@ -16,8 +16,14 @@ from hropedb.rope.packing import Batch
 from hropedb.storage import paging, pins
 from hropedb.storage.backend import EVERYTHING, PACKING, Backend, NewPack, Reader, Space, Writer
 from hropedb.storage.blobs import Effort
-from hropedb.storage.census import Census, Counted, find_indexed, list_packs, read_packs
 from hropedb.storage.nodes import Nodes, is_full_size, quick_packs, repack
+from hropedb.storage.reachability import (
+    Reachability,
+    ScannedPack,
+    find_indexed,
+    list_packs,
+    read_packs,
+)
 from hropedb.storage.records import Document, now_us
 from hropedb.storage.scratch import Scratch
 
@@ -37,7 +43,7 @@ class _Group(NamedTuple):
     """Packs that are to be replaced together, by what `rewrite` makes of their live nodes."""
 
     rewrite: Callable[[Batch], Iterable[NewPack]]
-    packs: list[Counted]
+    packs: list[ScannedPack]
     nodes: Batch
 
     @property
@@ -53,8 +59,8 @@ def collect(
     backend: Backend, nodes: Nodes, dry_run: bool, is_doomed: Callable[[str], bool]
 ) -> Freed:
     """The caller holds `backend.collecting()`. `is_doomed` takes the key of a snapshot."""
-    with Census() as census, Scratch() as kept:
-        collector = _Collector(backend, census, kept)
+    with Reachability() as reachability, Scratch() as kept:
+        collector = _Collector(backend, reachability, kept)
         if dry_run:
             return collector.estimate(is_doomed)
         _pack_all_loose(backend, nodes)
@@ -74,8 +80,8 @@ def _pack_all_loose(backend: Backend, nodes: Nodes) -> None:
 
 
 class _Collector:
-    def __init__(self, backend: Backend, census: Census, kept: Scratch) -> None:
-        self._backend, self._census, self._kept = backend, census, kept
+    def __init__(self, backend: Backend, reachability: Reachability, kept: Scratch) -> None:
+        self._backend, self._reachability, self._kept = backend, reachability, kept
         self._token = os.urandom(16)
         self._freed = Freed(0, 0)
 
@@ -99,14 +105,14 @@ class _Collector:
         return roots
 
     def _reach(self, reader: Reader, roots: Iterable[bytes], owner: str = "") -> None:
-        source = self._census.source(reader)
+        source = self._reachability.source(reader)
         for root in roots:
-            if fault := self._census.reach(source, root):
+            if fault := self._reachability.reach(source, root):
                 raise CorruptionError(f"gc stopped, since {fault}{owner}: run verify")
 
     def _mark(self, packs: list[int], is_doomed: Callable[[str], bool]) -> None:
         for pack in read_packs(self._backend, packs):
-            self._census.note(pack.nodes)
+            self._reachability.note(pack.nodes)
 
         def mark_pins(reader: Reader) -> None:
             self._reach(reader, [root for pin in pins.all_pins(reader) for root in pin.roots])
@@ -125,14 +131,14 @@ class _Collector:
                 mark_snapshots(doc, keys)
 
     def _is_wanted(self, fingerprint: bytes) -> bool:
-        return self._census.is_reached(fingerprint) and fingerprint not in self._kept
+        return self._reachability.is_reached(fingerprint) and fingerprint not in self._kept
 
     def _keep(self, fingerprints: list[bytes]) -> None:
         for fingerprint in fingerprints:
             self._kept.put(fingerprint)
 
     def _count_freed(self, nodes: Batch, fingerprints: list[bytes]) -> None:
-        dead = nodes.select(not self._census.is_reached(name) for name in fingerprints)
+        dead = nodes.select(not self._reachability.is_reached(name) for name in fingerprints)
         self._freed = Freed(self._freed.nodes + len(dead), self._freed.size_bytes + dead.size_bytes)
 
     def estimate(self, is_doomed: Callable[[str], bool]) -> Freed:
@@ -174,7 +180,7 @@ class _Collector:
                 self._replace(group)
         return self._freed
 
-    def _can_stay(self, pack: Counted, names: list[bytes]) -> bool:
+    def _can_stay(self, pack: ScannedPack, names: list[bytes]) -> bool:
         """Other copies of its nodes will be dropped, so the index must lead to these."""
         return (
             pack.is_settled
@@ -202,5 +208,5 @@ class _Collector:
             writer.add_packs(fresh + repack(revived, Effort.STEADY))
 
         self._backend.write(swap, [EVERYTHING])
-        self._keep([name for name in names if self._census.is_reached(name)])
+        self._keep([name for name in names if self._reachability.is_reached(name)])
         self._count_freed(group.nodes, names)

@@ -10,7 +10,7 @@ from hropedb import forking
 from hropedb.errors import CorruptionError
 from hropedb.rope.calls import FINGERPRINT_SIZE
 from hropedb.rope.packing import Batch, PackBody, new_cache, pack_few, probe
-from hropedb.rope.tree import Source, Tree
+from hropedb.rope.tree import RopeTree, Source
 from hropedb.storage import blobs
 from hropedb.storage.backend import PACKING, Backend, Location, NewPack, Reader, Search, Writer
 from hropedb.storage.blobs import Effort
@@ -119,19 +119,19 @@ class Nodes:
         """A node counts as stored only once it has been read back, so a write also mends damage."""
         fingerprints, packs = batch.fingerprints(), set()
 
-        def look(found: Any) -> None:
+        def look_up(found: Any) -> None:
             for location in reader.locate(fingerprints, search, ()):
                 body = self._body(location, {}, keep=False)
                 if body and body.supply(None, location.hints, fingerprints, found):
                     packs.add(location.pack)
 
-        stored = probe(len(batch), look)
+        stored = probe(len(batch), look_up)
         return (batch.select(not is_stored for is_stored in stored) if packs else batch), packs
 
     def prepare(self, reader: Reader, batch: Batch, each: Mapper = map) -> Prepared:
         """Does the slow part of storing a large batch, which needs no write transaction.
 
-        `each` is `map`, or that of a crew that is to do the compressing.
+        `each` is `map`, or that of a `HelperThread` that is to do the compressing.
         """
         fresh, relied_on = self._without_stored(reader, batch, Search.PACKED)
         return Prepared(batch, self._packs_of(fresh, each), relied_on)
@@ -141,7 +141,7 @@ class Nodes:
             parts = [self.prepare(writer, part.batch) for part in parts]  # gc ran in between
         return self._add(writer, [pack for part in parts for pack in part.packs])
 
-    def add_tree(self, writer: Writer, tree: Tree) -> list[int]:
+    def add_tree(self, writer: Writer, tree: RopeTree) -> list[int]:
         """Stores the nodes that were made for `tree`. Returns the numbers of the new packs."""
         if few := pack_few(tree, _UNCHECKED_NODES, self._cache):
             return self._add(writer, [_loose_pack(*few)]) if few[1] else []

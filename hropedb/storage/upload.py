@@ -5,9 +5,9 @@ from typing import NamedTuple, Self
 
 from hropedb.rope.content import Kind, whole_items
 from hropedb.rope.packing import Batch
-from hropedb.rope.tree import Builder, Tree
+from hropedb.rope.tree import Builder, RopeTree
 from hropedb.storage.backend import Backend, Writer
-from hropedb.storage.crew import Crew
+from hropedb.storage.helper_thread import HelperThread
 from hropedb.storage.nodes import Nodes, Prepared
 from hropedb.storage.pins import Pin
 
@@ -20,7 +20,7 @@ _PARTS = 6
 class Staged(NamedTuple):
     """A finished upload. The commit adds the `rest` of its nodes, and checks that the pin held."""
 
-    tree: Tree
+    tree: RopeTree
     rest: list[Prepared]
     pin: Pin
 
@@ -33,7 +33,7 @@ class Upload:
         self._builder = Builder(kind)
         self._pin = Pin(backend)
         self._cut_short = b""
-        self._crew = Crew()
+        self._helper = HelperThread()
         self._step = Batch()
         self._parts: list[Prepared] = []
         self._roots: list[bytes] = []
@@ -74,7 +74,7 @@ class Upload:
         """Of the step's nodes, those from `start` on."""
         part = self._step.select(bytes(start) + b"\1" * (len(self._step) - start))
         self._unprepared_bytes = 0
-        return self._backend.read(partial(self._nodes.prepare, batch=part, each=self._crew.map))
+        return self._backend.read(partial(self._nodes.prepare, batch=part, each=self._helper.map))
 
     def _take_parts(self) -> list[Prepared]:
         """Waits for the compressing, so that no transaction has to."""
@@ -96,5 +96,5 @@ class Upload:
         return Staged(tree, self._take_parts(), self._pin)
 
     def close(self) -> None:
-        self._crew.close()
+        self._helper.close()
         self._pin.release()

@@ -10,17 +10,17 @@ from hropedb.errors import (
     InvalidInputError,
     NotFoundError,
 )
+from hropedb.protocol import operations as ops
+from hropedb.protocol.service import At
 from hropedb.rope.content import Kind, check_fit, check_range, kind_of, mixed_kinds
-from hropedb.rope.tree import Tree, as_tree
+from hropedb.rope.tree import RopeTree, as_tree
 from hropedb.storage import paging, pins
 from hropedb.storage.backend import Writer
 from hropedb.storage.nodes import Nodes
 from hropedb.storage.records import NO_NOTE, Action, Document, Record, Ref, now_us
 from hropedb.storage.upload import Staged
-from hropedb.versioning import operations as ops
+from hropedb.versioning import orphans
 from hropedb.versioning.replace import replace_unique
-from hropedb.versioning.service import At
-from hropedb.versioning.sync import orphans
 from hropedb.versioning.view import View, merge_bases
 
 
@@ -77,13 +77,13 @@ class Applier:
             return self.view.source.load(content.tree.fingerprint)
         return content
 
-    def _content(self, content: Any, asked: Kind | None, stored: Kind | None) -> Tree:
+    def _content(self, content: Any, asked: Kind | None, stored: Kind | None) -> RopeTree:
         given = self._operand(content)
-        if isinstance(given, Tree):
+        if isinstance(given, RopeTree):
             return as_tree(given, choose_kind(given.kind, asked, stored, False))
         return as_tree(given, choose_kind(kind_of(given), asked, stored, not given))
 
-    def add_snapshot(self, doc: Document, record: Record, tree: Tree) -> Record:
+    def add_snapshot(self, doc: Document, record: Record, tree: RopeTree) -> Record:
         """Stores `record` under the id that it hashes to, with the new nodes of its tree."""
         record, body = record.sealed()
         self._new_packs += self._nodes.add_tree(self.writer, tree)
@@ -92,7 +92,7 @@ class Applier:
         return record
 
     def _commit(
-        self, doc: Document, ref: Ref | None, op: ops.Operation, tree: Tree, *parents: Record
+        self, doc: Document, ref: Ref | None, op: ops.Operation, tree: RopeTree, *parents: Record
     ) -> Record:
         clock_us = now_us()
         time_us = max(clock_us, ref.time_us + 1 if ref else 0, *[p.time_us + 1 for p in parents])
@@ -143,7 +143,7 @@ class Applier:
         tree = self._content(op.content, op.kind, doc.kind)
         return self._commit(doc, ref, op, tree, self.view.head(doc, ref))
 
-    def _change(self, op: ops.Operation, change: Callable[[Tree], Tree]) -> Record:
+    def _change(self, op: ops.Operation, change: Callable[[RopeTree], RopeTree]) -> Record:
         doc, ref = self._branch(op)
         head = self.view.head(doc, ref)
         return self._commit(doc, ref, op, change(self.view.tree(head)), head)
@@ -152,7 +152,7 @@ class Applier:
         if op.create and not self._exists(op.doc):
             return self._create(op)
 
-        def extend(tree: Tree) -> Tree:
+        def extend(tree: RopeTree) -> RopeTree:
             added = self._content(op.content, op.kind, tree.kind)
             if op.line and tree.measure("line") > tree.rank(tree.size_bytes, "line"):
                 tree = tree.concatenate(b"\n")
@@ -212,7 +212,7 @@ class Applier:
         doc, ref = self._branch(op)
         return self.move(doc, ref, self.view.find(doc, op.at), "reset", op)
 
-    def remove(self, op: ops.Remove) -> None:
+    def remove(self, op: ops.DeleteRef) -> None:
         doc = self.view.document(op.doc)
         ref = self._expected(doc, op)
         if ref.is_tag != op.is_tag:
@@ -235,7 +235,7 @@ class Applier:
             raise ConflictError(f"{op.branch!r} was at {last.id}, not at the expected {op.expect}")
         return self.move(self.open_document(op.doc, last.kind), ref, last, "create", op)
 
-    def delete(self, op: ops.Delete) -> None:
+    def delete(self, op: ops.DeleteDocument) -> None:
         doc = self.view.document(op.doc, even_deleted=op.purge)
         if op.expect is not None:
             self._expected(doc, op)
@@ -263,8 +263,8 @@ _HANDLERS: dict[type, Callable[[Applier, Any], Record | None]] = {
     ops.Merge: Applier.merge,
     ops.Fork: Applier.fork,
     ops.Reset: Applier.reset,
-    ops.Remove: Applier.remove,
+    ops.DeleteRef: Applier.remove,
     ops.Restore: Applier.restore,
-    ops.Delete: Applier.delete,
+    ops.DeleteDocument: Applier.delete,
     ops.Check: Applier.check,
 }

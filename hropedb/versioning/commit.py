@@ -10,15 +10,15 @@ from weakref import WeakValueDictionary
 
 from hropedb import forking, limits
 from hropedb.errors import HropeError, InvalidInputError, UnavailableError
+from hropedb.protocol import operations as ops
+from hropedb.protocol.checks import check_id, check_name, check_ref_name
 from hropedb.rope.content import FLAT_TYPES, Flat, Kind, check_cast, check_kind, kind_of, to_bytes
-from hropedb.rope.tree import Tree
+from hropedb.rope.tree import RopeTree
 from hropedb.storage.backend import Backend, Writer
 from hropedb.storage.nodes import Nodes
 from hropedb.storage.records import Record
 from hropedb.storage.upload import Staged, Upload
-from hropedb.versioning import operations as ops
 from hropedb.versioning.apply import Applier, choose_kind
-from hropedb.versioning.checks import check_id, check_name, check_ref_name
 from hropedb.versioning.idempotency import Receipt, lock_name
 
 STAGED_FROM_LENGTH = 256 << 10
@@ -237,7 +237,7 @@ def needs_staging(op: ops.Operation) -> bool:
     content = getattr(op, _CONTENT_FIELDS[type(op)])
     if isinstance(content, FLAT_TYPES):
         return len(content) >= STAGED_FROM_LENGTH
-    return hasattr(content, "read") and not isinstance(content, Tree)
+    return hasattr(content, "read") and not isinstance(content, RopeTree)
 
 
 def _apply_apart(request: Request, applier: Applier) -> list[Record | None] | HropeError:

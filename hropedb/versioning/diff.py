@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from hropedb import limits
 from hropedb.rope.content import Edit, Kind, decode, mixed_kinds
-from hropedb.rope.tree import Tree
+from hropedb.rope.tree import RopeTree
 from hropedb.versioning.alignment import Budget, Hunk, differing_part, located
 from hropedb.versioning.regions import changed_regions, common_extent, fits_flat
 
@@ -16,7 +16,7 @@ _NEAR_BYTES = 16 << 10
 
 
 def diff(
-    a: Tree, b: Tree, unit: str | None = None, limit: limits.Limit = limits.DIFF_BYTES
+    a: RopeTree, b: RopeTree, unit: str | None = None, limit: limits.Limit = limits.DIFF_BYTES
 ) -> list[Edit]:
     """Edits that turn `a` into `b`, each applying to the result of the one before."""
     if a.kind != b.kind:
@@ -32,21 +32,21 @@ def diff(
     return edits
 
 
-def item_hunks(a: Tree, b: Tree) -> list[Hunk]:
+def item_hunks(a: RopeTree, b: RopeTree) -> list[Hunk]:
     """In bytes, each as narrow as whole characters, bytes or tokens allow."""
     budget = Budget()
     regions = changed_regions(a, b, budget)
     return _joined(_refined(a, b, regions, partial(_narrow, kind=a.kind, budget=budget)))
 
 
-def line_hunks(a: Tree, b: Tree, near_bytes: int = 0) -> list[Hunk]:
+def line_hunks(a: RopeTree, b: RopeTree, near_bytes: int = 0) -> list[Hunk]:
     """In bytes, each of whole lines on both sides."""
     budget = Budget()
     regions = _whole_lines(a, b, _gathered(changed_regions(a, b, budget), near_bytes))
     return _joined(_refined(a, b, regions, partial(_by_line, budget=budget)))
 
 
-def merge_hunks(a: Tree, b: Tree) -> list[Hunk]:
+def merge_hunks(a: RopeTree, b: RopeTree) -> list[Hunk]:
     """In bytes, by line or token: as short as can be, and placed whatever the nodes' cuts."""
     if a.kind != "tokens":
         return _as_late_as_possible(a, b, line_hunks(a, b, _NEAR_BYTES), "line")
@@ -69,7 +69,7 @@ def _gathered(regions: list[Hunk], near_bytes: int) -> list[Hunk]:
 
 
 def _refined(
-    a: Tree, b: Tree, regions: list[Hunk], refine: Callable[[bytes, bytes], Iterable[Hunk]]
+    a: RopeTree, b: RopeTree, regions: list[Hunk], refine: Callable[[bytes, bytes], Iterable[Hunk]]
 ) -> Iterator[Hunk]:
     for region in regions:
         if region.a_size and region.b_size and fits_flat(region):
@@ -79,7 +79,9 @@ def _refined(
             yield region
 
 
-def _as_late_as_possible(a: Tree, b: Tree, hunks: list[Hunk], unit: str | None) -> list[Hunk]:
+def _as_late_as_possible(
+    a: RopeTree, b: RopeTree, hunks: list[Hunk], unit: str | None
+) -> list[Hunk]:
     """Slides each insertion and deletion down, so that no cut between nodes decides its place."""
     slid: list[Hunk] = []
     a_stop, b_stop = a.size_bytes, b.size_bytes
@@ -104,11 +106,11 @@ def _joined(hunks: Iterable[Hunk]) -> list[Hunk]:
     return joined
 
 
-def _starts_line(tree: Tree, offset_bytes: int) -> bool:
+def _starts_line(tree: RopeTree, offset_bytes: int) -> bool:
     return offset_bytes == 0 or tree.read(offset_bytes - 1, offset_bytes) == b"\n"
 
 
-def _whole_lines(a: Tree, b: Tree, regions: list[Hunk]) -> list[Hunk]:
+def _whole_lines(a: RopeTree, b: RopeTree, regions: list[Hunk]) -> list[Hunk]:
     """Widens each region into the equal content around it, but not past its neighbours."""
     widened: list[Hunk] = []
     for index, region in enumerate(regions):

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 from hropedb import forking
 from hropedb.errors import CorruptionError
+from hropedb.protocol.service import At, Match, Sorted
 from hropedb.rope.content import Flat, Kind, mixed_kinds
-from hropedb.rope.tree import Source, Tree, as_tree, kind_of_content
+from hropedb.rope.tree import RopeTree, Source, as_tree, kind_of_content
 from hropedb.storage import log, paging
 from hropedb.storage.records import Document, Ref
-from hropedb.versioning.service import At, Match, Sorted
 from hropedb.versioning.view import View
 
 MAX_INDEXES = 16
@@ -26,12 +26,12 @@ _KEY_BYTES = 128
 _RANK_SPACING = 1 << 128
 
 
-def _load_all(source: Source, roots: list[bytes]) -> Iterator[Tree]:
+def _load_all(source: Source, roots: list[bytes]) -> Iterator[RopeTree]:
     for start in range(0, len(roots), _LOAD_BATCH):
         yield from source.load_many(roots[start : start + _LOAD_BATCH])
 
 
-def _key_beside(pivot: Tree, tree: Tree) -> tuple[int, int, bytes]:
+def _key_beside(pivot: RopeTree, tree: RopeTree) -> tuple[int, int, bytes]:
     """Sorts as `tree` does, up to ties: by where it leaves `pivot`, then by how it goes on."""
     side, shared_bytes = tree.compare(pivot), tree.lcp(pivot, "byte")
     following = tree.read(shared_bytes, min(shared_bytes + _KEY_BYTES, tree.size_bytes))
@@ -66,7 +66,7 @@ def sort_snapshots(view: View, ats: Iterable[At], block_size: int) -> Sorted:
             raise mixed_kinds(records[0].kind, record.kind)
         holders[bytes.fromhex(record.fingerprint)].append(index)
     order = [index for root in sort_roots(view.source, holders) for index in holders[root]]
-    shared, prefixes = [0], [Tree.build(records[0].kind, b"").fingerprint.hex()]
+    shared, prefixes = [0], [RopeTree.build(records[0].kind, b"").fingerprint.hex()]
     for before, tree in pairwise(view.tree(records[index]) for index in order):
         shared.append(length := tree.lcp(before) // block_size * block_size)
         prefixes.append(tree.slice(0, tree.seek(length)).fingerprint.hex())
@@ -83,7 +83,7 @@ class _Order:
     def _spread_ranks(self) -> None:
         self._ranks = {root: place * _RANK_SPACING for place, root in enumerate(self.roots)}
 
-    def _place(self, source: Source, tree: Tree) -> int:
+    def _place(self, source: Source, tree: RopeTree) -> int:
         return bisect_left(self.roots, 0, key=lambda root: source.load(root).compare(tree))
 
     def add(self, source: Source, root: bytes) -> None:
@@ -101,7 +101,7 @@ class _Order:
         del self.roots[bisect_left(self.roots, self._ranks[root], key=self._ranks.__getitem__)]
         del self._ranks[root]
 
-    def closest(self, source: Source, tree: Tree) -> tuple[bytes, int]:
+    def closest(self, source: Source, tree: RopeTree) -> tuple[bytes, int]:
         """The first of the roots that share the most with `tree`, and how much that is."""
 
         def shared(root: bytes) -> int:
@@ -135,7 +135,7 @@ class _Index:
         self._by_root: dict[bytes, list[_Head]] = {}
         self._by_doc_number = defaultdict[int, dict[str, _Head]](dict)
 
-    def match(self, view: View, tree: Tree) -> Match | None:
+    def match(self, view: View, tree: RopeTree) -> Match | None:
         position, self._position = self._position, None  # if this is interrupted, start again
         if position is not None:
             # On PostgreSQL a move may reach the log only after gc has taken the old head's nodes.
@@ -145,7 +145,7 @@ class _Index:
         self._build(view)
         return self._closest(view, tree)
 
-    def _closest(self, view: View, tree: Tree) -> Match | None:
+    def _closest(self, view: View, tree: RopeTree) -> Match | None:
         if not self._by_root:
             return None
         root, length = self._order.closest(view.source, tree)
@@ -227,12 +227,15 @@ class Heads:
             return index
 
     def match(
-        self, look: Callable[[Callable[[View], Any]], Any], content: "Flat | Tree | At", prefix: str
+        self,
+        read_transaction: Callable[[Callable[[View], Any]], Any],
+        content: "Flat | RopeTree | At",
+        prefix: str,
     ) -> Match | None:
         """Of equally good heads, the first by content, then by document, then by branch."""
-        wanted: Tree | At
+        wanted: RopeTree | At
         if isinstance(content, At):
-            record = look(lambda view: view.resolve(content))
+            record = read_transaction(lambda view: view.resolve(content))
             wanted, kind = At(record.doc, record.id), record.kind
         else:
             wanted = as_tree(content, kind := kind_of_content(content))
@@ -242,5 +245,5 @@ class Heads:
             return index.match(view, view.tree_at(wanted) if isinstance(wanted, At) else wanted)
 
         with index.lock:  # before the transaction begins, so that no view is older than the index
-            found: Match | None = look(work)
+            found: Match | None = read_transaction(work)
         return found

@@ -8,13 +8,13 @@ from hashlib import sha256
 import msgpack
 
 from hropedb.errors import ConflictError
+from hropedb.protocol.operations import Operation
 from hropedb.rope.content import to_bytes
-from hropedb.rope.tree import Tree
+from hropedb.rope.tree import RopeTree
 from hropedb.storage import paging
 from hropedb.storage.backend import KEY_LOCK, Backend, Reader, Space, Writer
 from hropedb.storage.records import Record, now_us, pack, unpack
 from hropedb.storage.upload import Staged
-from hropedb.versioning.operations import Operation
 
 KEY_LIFE_US = 24 * 3600 * 1_000_000
 
@@ -22,8 +22,8 @@ KEY_LIFE_US = 24 * 3600 * 1_000_000
 def _plain(value: object) -> object:
     if isinstance(value, Operation):
         return [type(value).__name__, *(getattr(value, field.name) for field in fields(value))]
-    if isinstance(value, Tree | Staged):
-        return {"tree": (value if isinstance(value, Tree) else value.tree).fingerprint}
+    if isinstance(value, RopeTree | Staged):
+        return {"tree": (value if isinstance(value, RopeTree) else value.tree).fingerprint}
     if isinstance(value, array):
         return {value.typecode: to_bytes(value)}
     if isinstance(value, tuple):

@@ -6,21 +6,27 @@ from contextlib import contextmanager
 from functools import partial
 
 from hropedb.errors import CorruptionError
+from hropedb.protocol.service import Problem, Stats, VerifyReport
 from hropedb.storage import log, paging
 from hropedb.storage.backend import Backend, Reader, Space
-from hropedb.storage.census import Census, Counted, find_indexed, list_packs, read_packs
+from hropedb.storage.reachability import (
+    Reachability,
+    ScannedPack,
+    find_indexed,
+    list_packs,
+    read_packs,
+)
 from hropedb.storage.records import Document
-from hropedb.versioning.service import Problem, Stats, VerifyReport
 
 
 def verify(backend: Backend) -> VerifyReport:
-    with backend.collecting(), Census() as census:
-        return _Verifier(backend, census).run()
+    with backend.collecting(), Reachability() as reachability:
+        return _Verifier(backend, reachability).run()
 
 
 class _Verifier:
-    def __init__(self, backend: Backend, census: Census) -> None:
-        self._backend, self._census = backend, census
+    def __init__(self, backend: Backend, reachability: Reachability) -> None:
+        self._backend, self._reachability = backend, reachability
         self._faults: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)
         self._snapshots = self._nodes = 0
 
@@ -50,22 +56,22 @@ class _Verifier:
         problems = [Problem(fault, snapshots) for fault, snapshots in self._faults.items()]
         return VerifyReport(self._snapshots, self._nodes, problems)
 
-    def _check_pack(self, reader: Reader, pack: Counted) -> None:
+    def _check_pack(self, reader: Reader, pack: ScannedPack) -> None:
         """Notes only the nodes that a read would find, so that a hole in the index shows too."""
         self._nodes += len(pack.nodes)
         if not pack.is_intact:
             self._faults[f"pack {pack.number} is damaged"] += ()
         else:
-            self._census.note(pack.nodes.select(find_indexed(reader, pack)))
+            self._reachability.note(pack.nodes.select(find_indexed(reader, pack)))
 
     def _check_snapshots(self, reader: Reader, doc: Document, keys: list[str]) -> None:
-        source = self._census.source(reader)
+        source = self._reachability.source(reader)
         for key in keys:
             self._snapshots += 1
             with self._noting((doc.name, key)):
                 record = reader.snapshot(doc, key)
                 if record and (
-                    fault := self._census.reach(source, bytes.fromhex(record.fingerprint))
+                    fault := self._reachability.reach(source, bytes.fromhex(record.fingerprint))
                 ):
                     self._faults[fault].append((doc.name, record.id))
 
@@ -80,14 +86,14 @@ def stats(backend: Backend, prefix: str, wanted: Callable[[str], bool] = bool) -
     counts = Counter[str]()
 
     def count(reader: Reader, doc: Document, keys: list[str]) -> None:
-        source = census.source(reader)
+        source = reachability.source(reader)
         for record in filter(None, (reader.snapshot(doc, key) for key in keys)):
             counts.update(snapshots=1, logical=record.size_bytes)
-            census.reach(source, bytes.fromhex(record.fingerprint))
+            reachability.reach(source, bytes.fromhex(record.fingerprint))
 
-    with Census() as census:
+    with Reachability() as reachability:
         for pack in read_packs(backend, [] if prefix else list_packs(backend, with_loose=True)):
-            census.note(pack.nodes)
+            reachability.note(pack.nodes)
         for doc in paging.documents(backend.read, prefix):
             if not wanted(doc.name):
                 continue
@@ -102,6 +108,6 @@ def stats(backend: Backend, prefix: str, wanted: Callable[[str], bool] = bool) -
         tags=counts["tags"],
         snapshots=counts["snapshots"],
         logical_bytes=counts["logical"],
-        unique_bytes=census.leaf_bytes,
+        unique_bytes=reachability.leaf_bytes,
         disk_bytes=None if prefix else backend.disk_bytes(),
     )

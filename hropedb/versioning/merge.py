@@ -6,10 +6,10 @@ from typing import Any
 
 from hropedb.errors import Conflict, MergeConflictError
 from hropedb.rope.content import decode
-from hropedb.rope.tree import Builder, Tree
+from hropedb.rope.tree import Builder, RopeTree
 from hropedb.storage.records import Document, Record
 from hropedb.versioning.diff import merge_hunks
-from hropedb.versioning.places import Part, Place, changed_places, unit_of
+from hropedb.versioning.three_way import ContentRange, ThreeWayHunk, three_way_hunks, unit_of
 from hropedb.versioning.view import View, Walk, merge_bases
 
 _MAX_BASE_MERGES = 128
@@ -24,12 +24,12 @@ def merge_snapshots(
     ours: Record,
     theirs: Record,
     admit_report: Callable[[int], None],
-) -> Tree:
+) -> RopeTree:
     """`admit_report` is given the bytes of a conflict's report, unread, and may refuse them."""
     our_tree = view.tree(ours)
     base = _Ancestry(view, doc).as_one(bases, [ours], theirs)
     pieces = list(_merge(base, our_tree, view.tree(theirs)))
-    if not (count := sum(isinstance(piece, Place) for piece in pieces)):
+    if not (count := sum(isinstance(piece, ThreeWayHunk) for piece in pieces)):
         return _build(our_tree, pieces)
     regions = _regions(our_tree, pieces, admit_report)
     first = next(region.line for region in regions if isinstance(region, Conflict))
@@ -39,44 +39,52 @@ def merge_snapshots(
     raise MergeConflictError(message, regions, ours.id, theirs.id)
 
 
-def _merge(base: Tree, ours: Tree, theirs: Tree) -> Iterator[Part | Place]:
-    """The result in order, with a `Place` for each conflict."""
+def _merge(
+    base: RopeTree, ours: RopeTree, theirs: RopeTree
+) -> Iterator[ContentRange | ThreeWayHunk]:
+    """The result in order, with a `ThreeWayHunk` for each conflict."""
     done_bytes = 0
-    for place in changed_places(base, ours, theirs):
+    for place in three_way_hunks(base, ours, theirs):
         if (outcome := place.outcome()) is not place.ours:
-            yield Part(ours, done_bytes, place.ours.start_bytes)
+            yield ContentRange(ours, done_bytes, place.ours.start_bytes)
             yield outcome or place
             done_bytes = place.ours.stop_bytes
-    yield Part(ours, done_bytes, ours.size_bytes)
+    yield ContentRange(ours, done_bytes, ours.size_bytes)
 
 
-def _disagreements(one: Tree, other: Tree) -> Iterator[Part | Place]:
+def _disagreements(one: RopeTree, other: RopeTree) -> Iterator[ContentRange | ThreeWayHunk]:
     """A merge that has no base to go by."""
     done_bytes = 0
     for hunk in merge_hunks(one, other):
-        yield Part(one, done_bytes, hunk.a_start)
-        yield Place(Part(one, 0, 0), Part(one, *hunk[:2]), Part(other, *hunk[2:]))
+        yield ContentRange(one, done_bytes, hunk.a_start)
+        yield ThreeWayHunk(
+            ContentRange(one, 0, 0), ContentRange(one, *hunk[:2]), ContentRange(other, *hunk[2:])
+        )
         done_bytes = hunk.a_stop
-    yield Part(one, done_bytes, one.size_bytes)
+    yield ContentRange(one, done_bytes, one.size_bytes)
 
 
-def _build(like: Tree, pieces: Iterable[Part | Place]) -> Tree:
+def _build(like: RopeTree, pieces: Iterable[ContentRange | ThreeWayHunk]) -> RopeTree:
     """A conflict becomes a mark that no real content has."""
     builder = Builder(like.kind)
     for piece in pieces:
-        if isinstance(piece, Part):
+        if isinstance(piece, ContentRange):
             builder.feed(*piece)
         else:
             builder.write(_DISPUTED_LINE if unit_of(like) else _DISPUTED_TOKEN)
     return builder.finish()
 
 
-def _regions(ours: Tree, pieces: list[Part | Place], admit: Callable[[int], None]) -> list[Any]:
-    parts = [part for piece in pieces for part in (piece if isinstance(piece, Place) else [piece])]
+def _regions(
+    ours: RopeTree, pieces: list[ContentRange | ThreeWayHunk], admit: Callable[[int], None]
+) -> list[Any]:
+    parts = [
+        part for piece in pieces for part in (piece if isinstance(piece, ThreeWayHunk) else [piece])
+    ]
     admit(sum(part.size_bytes for part in parts))
     regions, clean = [], bytearray()
     for piece in pieces:
-        if isinstance(piece, Part):
+        if isinstance(piece, ContentRange):
             clean += piece.read()
             continue
         line = ours.rank(piece.ours.start_bytes, unit_of(ours))
@@ -97,7 +105,7 @@ class _Ancestry:
         self._view, self._doc = view, doc
         self._merges_left = _MAX_BASE_MERGES
 
-    def as_one(self, bases: list[Record], ours: list[Record], theirs: Record) -> Tree:
+    def as_one(self, bases: list[Record], ours: list[Record], theirs: Record) -> RopeTree:
         """`ours` are snapshots that stand for their merge."""
         if len(bases) > 1 and (agreed := self._joins(bases, ours) & self._joins(bases, [theirs])):
             return self._view.source.load(bytes.fromhex(min(agreed)))

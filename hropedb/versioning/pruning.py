@@ -11,16 +11,15 @@ from functools import partial
 from itertools import islice
 
 from hropedb.errors import CorruptionError
+from hropedb.protocol.service import GcReport, Retention
 from hropedb.storage import collector, log, paging, pins
 from hropedb.storage.backend import Backend, Reader, Writer
 from hropedb.storage.nodes import Nodes
 from hropedb.storage.records import NO_NOTE, Document, Ref, now_us
 from hropedb.storage.scratch import Scratch
-from hropedb.versioning import idempotency
+from hropedb.versioning import idempotency, orphans
 from hropedb.versioning.apply import delete_if_bare
 from hropedb.versioning.retention import DEFAULT_UNDO_WINDOW, MICROSECOND, load_rules, rule_for
-from hropedb.versioning.service import GcReport, Retention
-from hropedb.versioning.sync import orphans
 from hropedb.versioning.view import Walk
 
 _KEPT, _KEPT_WITH_ANCESTORS = b"k", b"a"

@@ -11,7 +11,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from hropedb.rope.content import Kind, whole_items
-from hropedb.rope.tree import Tree
+from hropedb.rope.tree import RopeTree
 from hropedb.versioning.alignment import Budget, Hunk, common_prefix, starts_item
 
 FLAT_BYTES = 16 << 20
@@ -28,7 +28,7 @@ def fits_flat(region: Hunk) -> bool:
     return max(region.a_size, region.b_size) <= FLAT_BYTES
 
 
-def changed_regions(a: Tree, b: Tree, budget: Budget) -> list[Hunk]:
+def changed_regions(a: RopeTree, b: RopeTree, budget: Budget) -> list[Hunk]:
     """In bytes, and between items. Everything outside them is equal."""
     if a.fingerprint == b.fingerprint:
         return []
@@ -49,7 +49,7 @@ def changed_regions(a: Tree, b: Tree, budget: Budget) -> list[Hunk]:
     return walked
 
 
-def common_extent(a: Tree, b: Tree, region: Hunk) -> int:
+def common_extent(a: RopeTree, b: RopeTree, region: Hunk) -> int:
     """The bytes, of whole items, with which both sides of the region begin."""
     near = _windows(a, b, region, _WINDOWS_BYTES[0])
     size = common_prefix(*near, a.kind)
@@ -59,7 +59,7 @@ def common_extent(a: Tree, b: Tree, region: Hunk) -> int:
     return a.slice(*region[:2]).lcp(b.slice(*region[2:]), "byte")
 
 
-def _windows(a: Tree, b: Tree, region: Hunk, size_bytes: int) -> tuple[bytes, bytes]:
+def _windows(a: RopeTree, b: RopeTree, region: Hunk, size_bytes: int) -> tuple[bytes, bytes]:
     old = a.read(region.a_start, min(region.a_start + size_bytes, region.a_stop))
     new = b.read(region.b_start, min(region.b_start + size_bytes, region.b_stop))
     return old[: whole_items(old, a.kind)], new[: whole_items(new, a.kind)]
@@ -71,10 +71,10 @@ class _Row(NamedTuple):
     level: int
     fingerprints: list[bytes]
     offsets: list[int]
-    places: list[tuple[Tree, int]]
+    places: list[tuple[RopeTree, int]]
 
     @staticmethod
-    def below(parents: list[Tree], start_bytes: int) -> "_Row":
+    def below(parents: list[RopeTree], start_bytes: int) -> "_Row":
         families = [parent.children() for parent in parents]
         children = [child for family in families for child in family]
         return _Row(
@@ -101,7 +101,7 @@ class _Row(NamedTuple):
 
 
 class _Finder:
-    def __init__(self, a: Tree, b: Tree, budget: Budget) -> None:
+    def __init__(self, a: RopeTree, b: RopeTree, budget: Budget) -> None:
         self._a, self._b, self._budget = a, b, budget
 
     def descend(self, a: _Row, b: _Row) -> Iterator[Hunk]:

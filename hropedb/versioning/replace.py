@@ -4,10 +4,10 @@ from itertools import islice
 
 from hropedb.errors import ConflictError, InvalidInputError, NotFoundError
 from hropedb.rope.content import Flat, encode
-from hropedb.rope.tree import Tree
+from hropedb.rope.tree import RopeTree
 
 
-def replace_unique(tree: Tree, old: Flat, new: "Flat | Tree") -> Tree:
+def replace_unique(tree: RopeTree, old: Flat, new: "Flat | RopeTree") -> RopeTree:
     needle = encode(old, tree.kind)
     if not needle:
         raise InvalidInputError("the content to replace is empty")

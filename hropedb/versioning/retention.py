@@ -5,11 +5,11 @@ from datetime import timedelta
 from hashlib import sha256
 
 from hropedb.errors import InvalidInputError
+from hropedb.protocol.checks import check_count, check_label
+from hropedb.protocol.service import Retention
 from hropedb.storage import paging
 from hropedb.storage.backend import Reader, Space, Writer
 from hropedb.storage.records import pack, unpack
-from hropedb.versioning.checks import check_count, check_label
-from hropedb.versioning.service import Retention
 
 DEFAULT_UNDO_WINDOW = timedelta(days=7)
 MICROSECOND = timedelta(microseconds=1)

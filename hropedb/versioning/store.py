@@ -8,17 +8,9 @@ from typing import TYPE_CHECKING, TypeVar
 
 from hropedb import forking, limits
 from hropedb.errors import InvalidInputError, NotFoundError
-from hropedb.rope.content import Edit, Flat
-from hropedb.rope.tree import Tree
-from hropedb.storage import open_backend
-from hropedb.storage.backend import Backend
-from hropedb.storage.bulk import read_bulk
-from hropedb.storage.nodes import Nodes
-from hropedb.storage.paths import user_path
-from hropedb.storage.records import Move, Record, Ref
-from hropedb.versioning.checks import check_count, check_label, check_name, check_ref_name
-from hropedb.versioning.operations import Operation
-from hropedb.versioning.service import (
+from hropedb.protocol.checks import check_count, check_label, check_name, check_ref_name
+from hropedb.protocol.operations import Operation
+from hropedb.protocol.service import (
     At,
     DocInfo,
     GcReport,
@@ -31,6 +23,14 @@ from hropedb.versioning.service import (
     Stream,
     VerifyReport,
 )
+from hropedb.rope.content import Edit, Flat
+from hropedb.rope.tree import RopeTree
+from hropedb.storage import open_backend
+from hropedb.storage.backend import Backend
+from hropedb.storage.bulk import read_bulk
+from hropedb.storage.nodes import Nodes
+from hropedb.storage.paths import user_path
+from hropedb.storage.records import Move, Record, Ref
 from hropedb.versioning.streaming import open_stream
 from hropedb.versioning.view import View, Walk
 
@@ -38,7 +38,6 @@ if TYPE_CHECKING:
     from hropedb.catalog import Catalog
     from hropedb.versioning.commit import Committer
     from hropedb.versioning.heads import Heads
-    from hropedb.versioning.sync.protocol import Guard, Peer
 
 T = TypeVar("T")
 
@@ -91,7 +90,7 @@ class Store:
 
         return Heads()
 
-    def look(self, work: Callable[[View], T]) -> T:
+    def read_transaction(self, work: Callable[[View], T]) -> T:
         return self.backend.read(lambda reader: work(View(reader, self.nodes)))
 
     def commit(
@@ -100,7 +99,7 @@ class Store:
         return self.committer.commit(operations, key)
 
     def resolve(self, at: At) -> Record:
-        return self.look(lambda view: view.resolve(at))
+        return self.read_transaction(lambda view: view.resolve(at))
 
     def read(self, at: At, start: int, stop: int | None, unit: str | None) -> tuple[Record, bytes]:
         def work(view: View) -> tuple[Record, bytes]:
@@ -110,35 +109,37 @@ class Store:
                 return record, tree.read(first, last)
             return record, read_bulk(view.reader, tree.fingerprint, first, last)
 
-        return self.look(work)
+        return self.read_transaction(work)
 
     def stream(self, at: At, start: int, stop: int | None, unit: str | None) -> Stream:
         return open_stream(self.backend, self.nodes, at, start, stop, unit)
 
     def measure(self, at: At, unit: str | None) -> int:
-        return self.look(lambda view: view.tree_at(at).measure(unit))
+        return self.read_transaction(lambda view: view.tree_at(at).measure(unit))
 
     def lcp(self, a: At, b: At, unit: str | None) -> int:
-        return self.look(lambda view: view.tree_at(a).lcp(view.tree_at(b), unit))
+        return self.read_transaction(lambda view: view.tree_at(a).lcp(view.tree_at(b), unit))
 
     def diff(self, a: At, b: At, unit: str | None) -> list[Edit]:
         from hropedb.versioning.diff import diff
 
-        return self.look(lambda view: diff(view.tree_at(a), view.tree_at(b), unit))
+        return self.read_transaction(lambda view: diff(view.tree_at(a), view.tree_at(b), unit))
 
-    def match(self, content: "Flat | Tree | At", prefix: str) -> Match | None:
+    def match(self, content: "Flat | RopeTree | At", prefix: str) -> Match | None:
         check_label(prefix, "the prefix")
         self.backend.settle_log()
-        return self._heads.match(self.look, content, prefix)
+        return self._heads.match(self.read_transaction, content, prefix)
 
     def sort(self, ats: Sequence[At], block_size: int) -> Sorted:
         from hropedb.versioning.heads import sort_snapshots
 
         check_count(block_size, "block_size", 1)
-        return self.look(lambda view: sort_snapshots(view, ats, block_size))
+        return self.read_transaction(lambda view: sort_snapshots(view, ats, block_size))
 
     def ref(self, doc: str, name: str) -> Ref:
-        return self.look(lambda view: view.ref(view.document(doc), check_ref_name(name)))
+        return self.read_transaction(
+            lambda view: view.ref(view.document(doc), check_ref_name(name))
+        )
 
     def docs(self, prefix: str, cursor: str | None, limit: int) -> Page[DocInfo]:
         prefix, after = check_label(prefix, "the prefix"), check_label(cursor or "", "the cursor")
@@ -160,11 +161,11 @@ class Store:
                         records.append(view.find(doc, ref, as_of_us))
             return Page(records, found[-1].name if len(found) == limit else None)
 
-        return self.look(work)
+        return self.read_transaction(work)
 
     def refs(self, doc: str, cursor: str | None, limit: int) -> Page[Ref]:
         after = check_label(cursor or "", "the cursor")
-        found = self.look(
+        found = self.read_transaction(
             lambda view: view.reader.refs(view.document(doc), after, _page_size(limit))
         )
         live = [ref for ref in found if ref.snapshot]
@@ -176,7 +177,7 @@ class Store:
             walk = Walk(view.reader, view.document(at.doc), start)
             return Page(list(islice(walk, _page_size(limit))), ".".join(walk.frontier) or None)
 
-        return self.look(work)
+        return self.read_transaction(work)
 
     def moves(self, doc: str, ref: str, cursor: str | None, limit: int) -> Page[Move]:
         def work(view: View) -> list[Move]:
@@ -184,7 +185,7 @@ class Store:
             document = view.document(doc, even_deleted=True)
             return view.reader.moves(document, check_ref_name(ref), before, _page_size(limit))
 
-        found = self.look(work)
+        found = self.read_transaction(work)
         if not found and cursor is None:
             raise NotFoundError(f"{doc!r} has no branch or tag {ref!r}")
         return Page(found, str(found[-1].position) if len(found) == limit else None)
@@ -216,15 +217,10 @@ class Store:
             ]
             return [record for pair in pairs if (record := view.reader.snapshot(*pair))]
 
-        return Page(self.look(load), following)
+        return Page(self.read_transaction(load), following)
 
     def update_catalog(self) -> None:
         self._catalog.catch_up()
-
-    def sync_peer(self, guard: "Guard | None" = None) -> "Peer":
-        from hropedb.versioning.sync.receiver import StorePeer
-
-        return StorePeer(self, guard)
 
     def retention(self) -> dict[str, Retention]:
         from hropedb.versioning.retention import load_rules

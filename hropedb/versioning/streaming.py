@@ -7,11 +7,11 @@ from contextlib import suppress
 from functools import partial
 
 from hropedb.errors import CorruptionError, NotFoundError, UnavailableError
+from hropedb.protocol.service import At, Stream
 from hropedb.storage.backend import Backend, Reader, Writer
 from hropedb.storage.nodes import Nodes
 from hropedb.storage.pins import Pin
 from hropedb.storage.records import Record
-from hropedb.versioning.service import At, Stream
 from hropedb.versioning.view import View
 
 CHUNK_BYTES = 1 << 20

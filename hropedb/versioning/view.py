@@ -4,13 +4,13 @@ import heapq
 from collections.abc import Collection, Iterable, Iterator
 
 from hropedb.errors import CorruptionError, InvalidInputError, NotFoundError
-from hropedb.rope.tree import Source, Tree
+from hropedb.protocol.checks import check_name, is_id
+from hropedb.protocol.service import At
+from hropedb.rope.tree import RopeTree, Source
 from hropedb.storage import paging
 from hropedb.storage.backend import Reader
 from hropedb.storage.nodes import Nodes
 from hropedb.storage.records import Document, Record, Ref
-from hropedb.versioning.checks import check_name, is_id
-from hropedb.versioning.service import At
 
 
 class View:
@@ -28,10 +28,10 @@ class View:
             self._source = self._nodes.source(self.reader, self._uncommitted)
         return self._source
 
-    def tree(self, record: Record) -> Tree:
+    def tree(self, record: Record) -> RopeTree:
         return self.source.load(bytes.fromhex(record.fingerprint))
 
-    def tree_at(self, at: At) -> Tree:
+    def tree_at(self, at: At) -> RopeTree:
         return self.tree(self.resolve(at))
 
     def document(self, name: str, even_deleted: bool = False) -> Document:

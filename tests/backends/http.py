@@ -3,8 +3,8 @@ from contextlib import contextmanager
 
 import uvicorn
 
-from hropedb.server import run
-from hropedb.server.settings import Settings
+from hropedb_server import run
+from hropedb_server.settings import Settings
 
 
 @contextmanager

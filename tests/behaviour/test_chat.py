@@ -5,8 +5,9 @@ from itertools import pairwise
 
 import pytest
 
+from bench import corpus
 from hropedb import ConflictError, InvalidInputError, NotFoundError
-from tests import corpus, needs
+from tests import needs
 from tests.history.oracles import best_match, lcp
 
 CALL = {"id": "1", "type": "function", "function": {"name": "f", "arguments": '{"b": 1,\n"a": 2}'}}

@@ -2,8 +2,8 @@ import random
 
 import pytest
 
+from bench.corpus import prose
 from hropedb import InvalidInputError
-from tests.corpus import prose
 from tests.history.oracles import apply, size
 
 TEXT = prose(30_000).replace("the", "thé").replace("and", "a😀d").replace("of", "中")

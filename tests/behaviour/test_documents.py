@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import hropedb
+from bench import corpus
 from hropedb import (
     AlreadyExistsError,
     ConflictError,
@@ -17,7 +18,7 @@ from hropedb import (
     NotFoundError,
     Rope,
 )
-from tests import corpus, needs
+from tests import needs
 
 
 def test_a_snapshot_says_what_it_is(db):

@@ -4,9 +4,9 @@ from collections import Counter
 
 import pytest
 
+from bench.corpus import prose
 from hropedb import Conflict, ConflictError, MergeConflictError
 from tests import needs
-from tests.corpus import prose
 
 
 def diverged(db, base, ours, theirs, doc="doc"):

@@ -13,7 +13,7 @@ import pytest
 from alembic.script import ScriptDirectory
 
 import hropedb
-from hropedb import migrations
+import hropedb_migrations as migrations
 from hropedb.catalog import follower, rows, search
 from hropedb.catalog.sqlite import SqliteFile
 from hropedb.storage import paging

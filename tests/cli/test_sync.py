@@ -1,5 +1,5 @@
 import hropedb
-from hropedb.server import tokens
+from hropedb_server.auth import tokens
 from tests.backends.http import serving
 
 

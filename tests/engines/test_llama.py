@@ -6,7 +6,7 @@ import time
 import pytest
 
 from hropedb import AccessError, InvalidInputError, UnavailableError, export
-from hropedb.export.engines import usable_caches
+from hropedb.engines.client import usable_caches
 from tests.engines.servers import counter, llama_server, model_folder
 from tests.engines.workloads import (
     HROPEDB,

@@ -7,9 +7,9 @@ from contextlib import ExitStack
 import pytest
 
 from hropedb import OnlinePlanner
-from hropedb.server.gateway.batches import Batcher
-from hropedb.server.gateway.chat import Chat, Items
-from hropedb.server.gateway.replicas import Replica, Step, preference
+from hropedb.gateway.batches import Batcher
+from hropedb.gateway.chat import Chat, Items
+from hropedb.gateway.replicas import Replica, Step, preference
 
 NEVER = 10**9
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import partial
 
 import hropedb
-from tests.corpus import prose
+from bench.corpus import prose
 from tests.faults.support import child, contents, noise, shrink_steps, sound_contents
 
 

@@ -10,9 +10,9 @@ import lmdb
 import pytest
 
 import hropedb
+from bench.corpus import prose
 from hropedb import CorruptionError, NotFoundError
 from tests import reference
-from tests.corpus import prose
 from tests.faults.support import noise, sound_contents
 
 FLIPS = int(os.environ.get("HROPEDB_FLIPS", "3"))  # of each value, and one more of its key

@@ -9,7 +9,7 @@ import pytest
 import zstandard
 
 import hropedb
-from tests.corpus import prose
+from bench.corpus import prose
 from tests.faults.support import noise, sound_contents
 
 PARTS = ["content", "edit", "upload", "name", "branch", "tag", "author", "message", "meta", "key"]

@@ -9,9 +9,9 @@ import pytest
 
 import hropedb
 from hropedb import CorruptionError
+from hropedb.protocol.operations import Append
 from hropedb.storage.folder import journal
 from hropedb.versioning.commit import Request
-from hropedb.versioning.operations import Append
 from tests.faults.support import child, noise, sound_contents
 
 SECTOR = 512

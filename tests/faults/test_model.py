@@ -20,8 +20,8 @@ from hypothesis.stateful import (
 )
 
 import hropedb
+from bench.corpus import prose
 from hropedb import AlreadyExistsError, ConflictError, MergeConflictError, NotFoundError
-from tests.corpus import prose
 from tests.faults.model import Document, Moved, Rule, Version
 from tests.faults.support import contents, sound_contents
 

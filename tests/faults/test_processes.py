@@ -55,13 +55,13 @@ def test_fork_does_not_deadlock_with_a_transaction_that_starts_threads(folder):
     """In a new interpreter, since it depends on the order in which fork hooks are registered."""
     program = """if True:
         import os, sys, threading, time, hropedb
-        from hropedb.storage.crew import Crew
+        from hropedb.storage.helper_thread import HelperThread
 
         def read(_):
-            with Crew() as crew:
+            with HelperThread() as helper:
                 inside.set()
                 time.sleep(0.3)
-                list(crew.map(abs, [1]))
+                list(helper.map(abs, [1]))
 
         inside, backend = threading.Event(), hropedb.connect(sys.argv[1])._service.backend
         threading.Thread(target=backend.read, args=(read,)).start()

@@ -6,14 +6,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from bench.corpus import prose, versions
 from hropedb import LimitError, limits
 from hropedb.rope.calls import work_done
 from hropedb.rope.content import flatten
-from hropedb.rope.tree import Tree, as_tree, kind_of_content
+from hropedb.rope.tree import RopeTree, as_tree, kind_of_content
 from hropedb.versioning import alignment, regions
 from hropedb.versioning.diff import diff
 from tests import needs
-from tests.corpus import prose, versions
 from tests.history.oracles import apply, size
 
 
@@ -80,7 +80,7 @@ def test_random_pairs_of_plain_and_repeated_pieces(monkeypatch, limit):
 def test_the_work_follows_the_changes_and_not_the_size():
     costs = []
     for length in (200_000, 20_000_000):
-        a = Tree.build("bytes", random.Random(0).randbytes(length))
+        a = RopeTree.build("bytes", random.Random(0).randbytes(length))
         b, made = scattered(a, 10, b"XYZ")
         edits, nodes = counted_diff(a, b)
         assert size(edits) <= size(made)

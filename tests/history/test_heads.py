@@ -5,19 +5,19 @@ from datetime import timedelta
 import pytest
 
 import hropedb
-from hropedb.rope.tree import Tree
+from hropedb.rope.tree import RopeTree
 from hropedb.versioning import heads
 
 
 @pytest.fixture
 def comparisons(monkeypatch):
-    made, compare = [], Tree._lcp
+    made, compare = [], RopeTree._lcp
 
     def counted(*arguments):
         made.append(None)
         return compare(*arguments)
 
-    monkeypatch.setattr(Tree, "_lcp", counted)
+    monkeypatch.setattr(RopeTree, "_lcp", counted)
     return made
 
 

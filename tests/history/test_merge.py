@@ -6,11 +6,11 @@ from datetime import timedelta
 
 import pytest
 
+from bench.corpus import prose
 from hropedb import MergeConflictError, Rope
 from hropedb.rope.calls import work_done
 from tests import needs
 from tests.behaviour.test_merge import conflict_of, diverged
-from tests.corpus import prose
 from tests.history.oracles import has_each_change_once
 
 

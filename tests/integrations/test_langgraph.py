@@ -9,7 +9,7 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
 import hropedb
 from hropedb.integrations.langgraph import HropeSaver
-from hropedb.server import tokens
+from hropedb_server.auth import tokens
 from tests.backends.http import serving
 from tests.integrations.counting import counted
 

@@ -8,10 +8,10 @@ from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph.checkpoint.conformance.capabilities import ALL_CAPABILITIES
 from langgraph.checkpoint.memory import InMemorySaver
 
-from bench import langgraph_disk
+from bench import corpus, langgraph_disk
 from hropedb import aio
 from hropedb.integrations.langgraph import HropeSaver
-from tests import corpus, needs
+from tests import needs
 from tests.integrations import graphs
 from tests.integrations.graphs import THREAD, Driver, without_ids
 

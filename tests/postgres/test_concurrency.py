@@ -9,10 +9,10 @@ from contextlib import contextmanager
 import psycopg
 import pytest
 
+from bench.corpus import prose
 from hropedb.storage import collector
 from hropedb.storage.backend import EVERYTHING, PACKING
 from hropedb.storage.postgres.writer import PostgresWriter
-from tests.corpus import prose
 
 PATIENCE = 30
 

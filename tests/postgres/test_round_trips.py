@@ -3,7 +3,7 @@
 import pytest
 
 import hropedb
-from tests.corpus import prose
+from bench.corpus import prose
 
 
 @pytest.fixture
@@ -43,7 +43,9 @@ def test_a_cold_read_takes_one_for_each_level(one, db, proxy):
     for offset in range(0, len(text), 50_000):  # so that the leaves lie in many packs
         text = text[:offset] + "#" + text[offset + 1 :]
         one.branch("doc").edit([(offset, 1, "#")])
-    levels = 1 + one._service.look(lambda view: view.tree(one.checkout("doc")._record).level)
+    levels = 1 + one._service.read_transaction(
+        lambda view: view.tree(one.checkout("doc")._record).level
+    )
     main = db.branch("doc")
     assert levels >= 3
     assert trips(proxy, main.read) <= levels + 2

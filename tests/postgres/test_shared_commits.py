@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import hropedb
-from hropedb.versioning import operations as ops
+from hropedb.protocol import operations as ops
 from hropedb.versioning.commit import Request
 from tests.backends.http import serving
 from tests.server.helpers import Caller, client, eventually, metric, write_lock
@@ -69,9 +69,9 @@ def test_a_request_that_fails_halfway_leaves_nothing(one, other):
     doomed = [
         append("a", "lost"),
         ops.Restore("a", "side"),
-        ops.Remove("a", "side"),
+        ops.DeleteRef("a", "side"),
         ops.Restore("a", "side"),  # which sends all that went before
-        ops.Delete("a", "main", purge=True),
+        ops.DeleteDocument("a", "main", purge=True),
         append("a", "new"),
         append("a", "?", expect="0" * 64),
     ]

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 
 from hropedb import InvalidInputError, Rope
-from hropedb.rope.tree import Tree
+from hropedb.rope.tree import RopeTree
 from tests import reference
 from tests.rope import model
 from tests.rope.model import assert_is, boundaries, kinds, seeds
@@ -95,7 +95,7 @@ def test_lcp_order_and_equality(kind, seed):
     for unit in model.UNITS[kind]:
         assert Rope(a).lcp(Rope(b), unit=unit) == model.lcp(a, b, unit)
     assert (Rope(a) == Rope(b)) == (a == b)
-    x, y = (Tree.build(kind, model.as_bytes(content)) for content in (a, b))
+    x, y = (RopeTree.build(kind, model.as_bytes(content)) for content in (a, b))
     assert x.compare(y) == (a > b) - (a < b)
 
 

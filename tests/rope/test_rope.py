@@ -10,10 +10,11 @@ from array import array
 import numpy as np
 import pytest
 
+from bench import corpus
 from hropedb import InvalidInputError, LimitError, Rope
 from hropedb.rope._native import ffi, lib
 from hropedb.rope.calls import work_done
-from tests import corpus, needs, reference
+from tests import needs, reference
 from tests.rope.model import as_bytes
 
 COUNTING = "".join(f"{number} é😀\n" for number in range(30_000))

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import httpx
 
-from hropedb.server import tokens
 from hropedb.storage import open_backend
+from hropedb_server.auth import tokens
 
 HROPEDB = [sys.executable, "-m", "hropedb"]
 

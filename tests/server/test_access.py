@@ -8,11 +8,11 @@ import pytest
 
 import hropedb
 from hropedb.errors import AccessError, NotFoundError
-from hropedb.server import run
-from hropedb.server.auth import FRESH_SECONDS
-from hropedb.server.settings import Settings
-from hropedb.versioning.service import Query
-from hropedb.versioning.sync.wire import encode
+from hropedb.protocol.service import Query
+from hropedb.sync.wire import encode
+from hropedb_server import run
+from hropedb_server.auth.authenticator import FRESH_SECONDS
+from hropedb_server.settings import Settings
 from tests.backends.http import serving
 from tests.server.helpers import cli, client, events, make_token, problem, revoke_token
 

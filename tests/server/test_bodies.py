@@ -10,9 +10,10 @@ from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
 from hropedb import InvalidInputError, LimitError, limits
-from hropedb.server import bodies, json_steps
-from hropedb.server.routes.plans import PlanRequest
-from hropedb.server.write_schemas import Edits
+from hropedb.protocol.validation import STEP_ITEMS, check_in_steps, validate
+from hropedb_server.http import bodies, json_steps
+from hropedb_server.routes.plans import PlanRequest
+from hropedb_server.routes.write_schemas import Edits
 
 MANY = 100_000
 LARGE = {
@@ -108,8 +109,8 @@ def test_msgpack_must_be_one_whole_value(body):
 )
 def test_the_validator_gets_a_step_at_a_time(whole):
     sizes = []
-    assert bodies.check_in_steps(whole, lambda step: sizes.append(len(step)) or step) == whole
-    assert max(sizes) == bodies.STEP_ITEMS
+    assert check_in_steps(whole, lambda step: sizes.append(len(step)) or step) == whole
+    assert max(sizes) == STEP_ITEMS
 
 
 def test_only_a_few_unknown_fields_are_looked_at(monkeypatch):
@@ -119,10 +120,10 @@ def test_only_a_few_unknown_fields_are_looked_at(monkeypatch):
     )
     wide = LARGE["weights"]["weights"]
     with pytest.raises(InvalidInputError, match=r"unknown field 'edits\.0\..*span\.c0'"):
-        bodies.validate(TypeAdapter(Edits), {"edits": [[0, 0, {"span": dict(wide)}]]}, "the body")
+        validate(TypeAdapter(Edits), {"edits": [[0, 0, {"span": dict(wide)}]]}, "the body")
     assert max(counts) < 200
     given = {"requests": [], "weights": dict(wide)}
-    assert bodies.validate(TypeAdapter(PlanRequest), given, "the body")["weights"] == wide
+    assert validate(TypeAdapter(PlanRequest), given, "the body")["weights"] == wide
 
 
 @pytest.mark.parametrize(
@@ -141,4 +142,4 @@ def test_only_a_few_unknown_fields_are_looked_at(monkeypatch):
 )
 def test_a_fault_in_a_late_step_is_placed_in_the_whole(shape, data, cause):
     with pytest.raises(InvalidInputError, match=cause):
-        bodies.validate(TypeAdapter(shape), data, "the body")
+        validate(TypeAdapter(shape), data, "the body")

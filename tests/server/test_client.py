@@ -9,10 +9,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import hropedb
+from bench.corpus import prose
 from hropedb import Rope
 from hropedb.errors import CorruptionError, HropeError, InvalidInputError, UnavailableError
 from hropedb.versioning import streaming
-from tests.corpus import prose
 from tests.server.balancer import balancing
 
 MISTAKES = [

@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from hropedb import UnavailableError
-from hropedb.server.lanes import Lane
+from hropedb_server.http.lanes import Lane
 
 PATIENCE_SECONDS = 60
 

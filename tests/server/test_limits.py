@@ -21,8 +21,8 @@ import pytest
 import hropedb
 from hropedb import OnlinePlanner, limits
 from hropedb.storage.records import NO_NOTE, Record, now_us, snapshot_id
-from hropedb.versioning.sync import wire as sync_wire
-from hropedb.versioning.sync.protocol import Part
+from hropedb.sync import wire as sync_wire
+from hropedb.sync.peer import RecipePart
 from tests.server.helpers import Caller, client, eventually, problem, served
 
 CAP_BYTES = 1 << 30
@@ -140,7 +140,7 @@ def push_from_the_future(api, seconds):
     body = Record("", "", "text", root, 1, 1, (), now_us() + ahead * 10**6, NO_NOTE).body()
     named = snapshot_id("future", body)
     return sync(
-        api, "receive", [Part("future", "text", bytes.fromhex(root), 0, [b"x"], named, body)]
+        api, "receive", [RecipePart("future", "text", bytes.fromhex(root), 0, [b"x"], named, body)]
     )
 
 

@@ -9,7 +9,7 @@ import msgpack
 import pytest
 
 import hropedb
-from tests.corpus import prose
+from bench.corpus import prose
 from tests.server.helpers import Caller, problem
 
 TEXT = {"content-type": "text/plain"}

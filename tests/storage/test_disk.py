@@ -8,9 +8,10 @@ import subprocess
 import pytest
 
 import hropedb
-from hropedb.storage.census import list_packs
-from tests import corpus, needs
-from tests.footprint import Footprint, folder_bytes
+from bench import corpus
+from bench.footprint import Footprint, folder_bytes
+from hropedb.storage.reachability import list_packs
+from tests import needs
 
 
 @pytest.fixture

@@ -2,7 +2,8 @@ import json
 import random
 
 import hropedb
-from tests import corpus, reference
+from bench import corpus
+from tests import reference
 from tests.rope.model import as_bytes
 
 

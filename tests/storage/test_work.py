@@ -6,8 +6,8 @@ from contextlib import contextmanager
 import pytest
 
 import hropedb
+from bench import corpus
 from hropedb.rope.calls import work_done
-from tests import corpus
 
 SIZES = {"small": 1_000_000, "large": 100_000_000}
 

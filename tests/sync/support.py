@@ -4,7 +4,8 @@ import random
 from types import SimpleNamespace
 
 from hropedb import Database
-from hropedb.versioning.sync import wire
+from hropedb.sdk.sync import peer_of
+from hropedb.sync import wire
 
 
 def contents(db, prefix=""):
@@ -38,7 +39,7 @@ class Link:
 
     def __init__(self, store, before=None, after=None):
         self.bytes, self.calls = 0, []
-        self._peer, self._before, self._after = store._service.sync_peer(), before, after
+        self._peer, self._before, self._after = peer_of(store._service), before, after
         self.peer = wire.distant_peer(self._exchange)
         self.db = Database(SimpleNamespace(sync_peer=lambda: self.peer))
 

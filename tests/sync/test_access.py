@@ -6,10 +6,11 @@ import pytest
 
 import hropedb
 from hropedb import AccessError, NotFoundError
-from hropedb.server import tokens
+from hropedb.sdk.sync import peer_of
 from hropedb.storage.records import Note
-from hropedb.versioning.sync import wire
-from hropedb.versioning.sync.protocol import Copy, Descent, Gap, Head, Origin, Part, Rewrite, Want
+from hropedb.sync import wire
+from hropedb.sync.peer import Copy, Descent, Gap, Head, Origin, RecipePart, Rewrite, Want
+from hropedb_server.auth import tokens
 from tests.backends.http import serving
 from tests.sync.support import contents, noise
 
@@ -46,8 +47,8 @@ def calls_naming(theirs, mine, root):
         ("outline", theirs, 1, [0]),
         ("read", theirs, [(0, 10)]),
         ("drafted", doc, root),
-        ("receive", [Part(doc, "bytes", root, 0, [b"x"])]),
-        ("receive", [Part(mine.doc, "bytes", root, 0, stolen)]),
+        ("receive", [RecipePart(doc, "bytes", root, 0, [b"x"])]),
+        ("receive", [RecipePart(mine.doc, "bytes", root, 0, stolen)]),
         ("move", b"lease", [Head(doc, "new", "bytes", False, snapshot)], []),
         ("rewrite", Rewrite(doc, "main", root, None, True, None, Note(), "key")),
     ]
@@ -59,7 +60,7 @@ def test_every_call_refuses_a_document_outside_the_prefix(client, target):
     calls = calls_naming(theirs, mine, bytes.fromhex(secret.fingerprint))
     assert {call for call, *_ in calls} == wire.CALLS
     for rights in ("write", None):
-        peer = client(rights)._service.sync_peer()
+        peer = peer_of(client(rights)._service)
         for call, *arguments in calls:
             with pytest.raises(AccessError):
                 getattr(peer, call)(*arguments)
@@ -67,7 +68,7 @@ def test_every_call_refuses_a_document_outside_the_prefix(client, target):
 
 
 def test_an_id_or_a_fingerprint_alone_reaches_nothing(client, target):
-    secret, peer = target.checkout("team10"), client("write")._service.sync_peer()
+    secret, peer = target.checkout("team10"), peer_of(client("write")._service)
     posing, root = Origin("team1/a", secret.id), bytes.fromhex(secret.fingerprint)
     assert (peer.has([posing]), peer.roots([posing]), peer.drafted("team1/a", root)) == (
         [False],
@@ -76,7 +77,7 @@ def test_an_id_or_a_fingerprint_alone_reaches_nothing(client, target):
     )
     for attempt in (
         lambda: peer.read(posing, [(0, 10)]),
-        lambda: peer.receive([Part("team1/a", "bytes", root, 0, [Copy(posing, 0, 10)])]),
+        lambda: peer.receive([RecipePart("team1/a", "bytes", root, 0, [Copy(posing, 0, 10)])]),
         lambda: peer.rewrite(Rewrite("team1/a", "main", root, None, True, None, Note(), "key")),
     ):
         with pytest.raises(NotFoundError):
@@ -93,7 +94,7 @@ def test_a_pull_takes_the_token_s_documents_alone(client, source, target):
     target.branch("team1").fork_many(f"b{n}" for n in range(1100))
     assert source.pull(client("read")).created == 1102
     assert source.docs() == ["team1", "team1/a"]
-    peer = client("read")._service.sync_peer()
+    peer = peer_of(client("read")._service)
     for name in OTHERS:
         assert {head.doc for head in peer.heads("", (name, ""))[0]} <= {"team1", "team1/a"}
 

@@ -2,8 +2,8 @@
 
 import pytest
 
+from bench.corpus import prose
 from hropedb import Rope
-from tests.corpus import prose
 from tests.sync.support import contents, noise, sync, with_insertions
 
 MB = 1 << 20

@@ -7,6 +7,7 @@ from datetime import timedelta
 
 import pytest
 
+from bench.corpus import prose
 from hropedb import (
     CorruptionError,
     InvalidInputError,
@@ -15,12 +16,12 @@ from hropedb import (
     Rope,
     UnavailableError,
 )
+from hropedb.sdk.sync import peer_of
 from hropedb.storage import pins
 from hropedb.storage.backend import Space
 from hropedb.storage.records import Note, Record, now_us, pack, snapshot_id
-from hropedb.versioning.sync import compare, outbox, sender, wire
-from hropedb.versioning.sync.protocol import Copy, Head, Origin, Part
-from tests.corpus import prose
+from hropedb.sync import compare, outbox, sender, wire
+from hropedb.sync.peer import Copy, Head, Origin, RecipePart
 from tests.sync.support import contents, noise, sync
 
 
@@ -223,7 +224,7 @@ def part_for(parent, content="é new", pieces=None, **changes):
     facts = rope.kind, rope.fingerprint, len(rope), len(data), (parent.id,), now_us() + 1000
     record = Record("", "doc", *facts, Note())._replace(**changes)
     root, body = bytes.fromhex(record.fingerprint), record.body()
-    return Part("doc", rope.kind, root, 0, pieces or [data], snapshot_id("doc", body), body)
+    return RecipePart("doc", rope.kind, root, 0, pieces or [data], snapshot_id("doc", body), body)
 
 
 def with_body(part, body):
@@ -269,7 +270,7 @@ BAD_PARTS = {
 
 @pytest.mark.parametrize("fault", BAD_PARTS)
 def test_a_bad_part_is_refused_with_all_of_its_request(target, fault):
-    parent, peer = target.put("doc", "é old"), target._service.sync_peer()
+    parent, peer = target.put("doc", "é old"), peer_of(target._service)
     good = part_for(parent, pieces=[copy_of(parent, 0, 3), b"new"])
     with pytest.raises((InvalidInputError, LimitError)):
         peer.receive([good, BAD_PARTS[fault](parent)])
@@ -297,7 +298,7 @@ def orphan_keys(db):
 
 @pytest.mark.parametrize("lead_us", [0, -1])
 def test_a_parent_that_follows_its_child_must_be_older_on_every_backend(db, lead_us):
-    peer, (parent, child) = db._service.sync_peer(), parent_and_child(db, lead_us)
+    peer, (parent, child) = peer_of(db._service), parent_and_child(db, lead_us)
     with pytest.raises(InvalidInputError, match="not later than its parent"):
         peer.receive([child, parent])
     peer.receive([child])
@@ -309,7 +310,7 @@ def test_a_parent_that_follows_its_child_must_be_older_on_every_backend(db, lead
 
 
 def test_a_parent_that_follows_its_child_must_be_of_its_kind(target):
-    peer = target._service.sync_peer()
+    peer = peer_of(target._service)
     parent, child = parent_and_child(target, 1, b"bytes", parents=())
     peer.receive([child])
     target.delete("doc")
@@ -319,7 +320,7 @@ def test_a_parent_that_follows_its_child_must_be_of_its_kind(target):
 
 def test_a_commit_whose_id_was_foreseen_must_be_older_than_its_child(target):
     """After a head from the future, the time of the next commit is known."""
-    peer, root = target._service.sync_peer(), target.put("doc", "root")
+    peer, root = peer_of(target._service), target.put("doc", "root")
     ahead = part_for(root, "ahead", time_us=(time_us := now_us() + 3_600_000_000))
     foreseen = part_for(root, "next", parents=(ahead.snapshot,), time_us=time_us + 1)
     peer.receive([ahead, part_for(root, "child", parents=(foreseen.snapshot,))])
@@ -329,7 +330,7 @@ def test_a_commit_whose_id_was_foreseen_must_be_older_than_its_child(target):
 
 
 def test_an_older_parent_may_follow_its_child(target):
-    peer, (parent, child) = target._service.sync_peer(), parent_and_child(target, 1)
+    peer, (parent, child) = peer_of(target._service), parent_and_child(target, 1)
     peer.receive([child])
     give_branch(peer, child)
     peer.receive([parent])
@@ -339,7 +340,7 @@ def test_an_older_parent_may_follow_its_child(target):
 
 @pytest.mark.parametrize("purge", [False, True])
 def test_gc_forgets_an_orphan_that_has_gone(target, purge):
-    target._service.sync_peer().receive([parent_and_child(target, 1)[1]])
+    peer_of(target._service).receive([parent_and_child(target, 1)[1]])
     assert len(orphan_keys(target)) == 1
     if purge:
         target.delete("doc", purge=True)
@@ -349,7 +350,7 @@ def test_gc_forgets_an_orphan_that_has_gone(target, purge):
 
 def test_a_stored_subtree_can_not_pose_as_a_root(target):
     """A node with one child is in many trees, but is the canonical tree of nothing."""
-    peer = target._service.sync_peer()
+    peer = peer_of(target._service)
     for seed in range(400):
         head = target.put("doc", text := prose(12_000 + 97 * seed, seed))
         root = peer.roots([origin := Origin("doc", head.id)])[0]
@@ -371,13 +372,13 @@ def test_a_stored_subtree_can_not_pose_as_a_root(target):
 def test_an_outline_of_no_node_is_refused(target, level, offset):
     origin = Origin("doc", target.put("doc", noise(200_000)).id)
     with pytest.raises(InvalidInputError):
-        target._service.sync_peer().outline(origin, level, [offset])
+        peer_of(target._service).outline(origin, level, [offset])
 
 
 def test_a_ref_moves_only_to_what_has_arrived(target):
     target.put("doc", "x")
     with pytest.raises(NotFoundError):
-        target._service.sync_peer().move(b"", [Head("doc", "new", "text", False, "0" * 64)], [])
+        peer_of(target._service).move(b"", [Head("doc", "new", "text", False, "0" * 64)], [])
 
 
 @pytest.mark.parametrize(
@@ -395,4 +396,4 @@ def test_a_ref_moves_only_to_what_has_arrived(target):
 )
 def test_a_bad_message_is_refused(target, message, cause):
     with pytest.raises((InvalidInputError, LimitError), match=cause):
-        wire.answer(target._service.sync_peer(), "has", message)
+        wire.answer(peer_of(target._service), "has", message)

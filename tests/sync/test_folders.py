@@ -6,8 +6,8 @@ import os
 import pytest
 
 import hropedb
+from bench.corpus import prose
 from hropedb import InvalidInputError, NotFoundError
-from tests.corpus import prose
 from tests.sync.support import noise
 
 FILES = {

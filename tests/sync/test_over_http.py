@@ -10,9 +10,9 @@ from datetime import timedelta
 
 import pytest
 
+from bench.corpus import prose
 from hropedb import ConflictError, InvalidInputError, NotFoundError, Rope
 from hropedb.sdk.remote.transport import Transport
-from tests.corpus import prose
 from tests.sync.support import noise, with_insertions
 
 MB = 1 << 20

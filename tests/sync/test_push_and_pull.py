@@ -6,8 +6,8 @@ from datetime import timedelta
 import pytest
 
 import hropedb
+from bench.corpus import prose
 from hropedb import InvalidInputError, NotFoundError, SyncConflictError
-from tests.corpus import prose
 from tests.sync.support import contents, noise, sync
 
 

@@ -39,7 +39,7 @@ class Header(NamedTuple):
     transcripts: tuple[str, ...] = ()
 
 
-class Entry(NamedTuple):
+class LedgerCheckpoint(NamedTuple):
     """A checkpoint's header, and the numbers of its records: its own, and then its writes."""
 
     header: Header
@@ -92,13 +92,17 @@ class Ledger:
     def _stop(self, checkpoint_id: str) -> int:
         return self._search(lambda other: other > checkpoint_id, self.count)
 
-    def _entry(self, checkpoint_id: str, stop: int) -> tuple[Entry | None, int]:
+    def _entry(self, checkpoint_id: str, stop: int) -> tuple[LedgerCheckpoint | None, int]:
         """None if only writes are there: they can arrive before their checkpoint."""
         records = range(self._start(checkpoint_id, stop), stop)
         is_there = records and self._header(records.start).metadata
-        return Entry(self._header(records.start), records) if is_there else None, records.start
+        return LedgerCheckpoint(
+            self._header(records.start), records
+        ) if is_there else None, records.start
 
-    def entries(self, before: str | None = None, only: str | None = None) -> Iterator[Entry]:
+    def entries(
+        self, before: str | None = None, only: str | None = None
+    ) -> Iterator[LedgerCheckpoint]:
         """Newest first. Both arguments are checkpoint ids."""
         if only:
             entry, _ = self._entry(only, self._stop(only))

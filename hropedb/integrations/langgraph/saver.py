@@ -27,13 +27,13 @@ import hropedb
 from hropedb import aio
 from hropedb.aio.worker import Worker
 from hropedb.integrations.langgraph import transcripts
-from hropedb.integrations.langgraph.ledger import Entry, Header, Ledger, Owner, Typed
+from hropedb.integrations.langgraph.ledger import Header, Ledger, LedgerCheckpoint, Owner, Typed
 from hropedb.integrations.langgraph.threads import Threads, despite_races
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_Entries = list[Entry]
+_Entries = list[LedgerCheckpoint]
 _Writes = list[PendingWrite]
 
 
@@ -110,7 +110,7 @@ class HropeSaver(BaseCheckpointSaver[Any]):
 
     # Reading
 
-    def _metadata(self, entry: Entry) -> dict[str, Any]:
+    def _metadata(self, entry: LedgerCheckpoint) -> dict[str, Any]:
         metadata: dict[str, Any] = self.serde.loads_typed(cast(Typed, entry.header.metadata))
         return metadata
 
@@ -127,7 +127,9 @@ class HropeSaver(BaseCheckpointSaver[Any]):
             for (task_id, _), (_, channel, value) in sorted(stored.items(), key=lambda i: i[1][0])
         ]
 
-    def _load(self, ledger: Ledger, entry: Entry, thread_id: Any, ns: str) -> CheckpointTuple:
+    def _load(
+        self, ledger: Ledger, entry: LedgerCheckpoint, thread_id: Any, ns: str
+    ) -> CheckpointTuple:
         checkpoint, *tasks = ledger.bodies(entry.records)
         parent_id = entry.header.parent_id
         return CheckpointTuple(
@@ -276,7 +278,7 @@ class HropeSaver(BaseCheckpointSaver[Any]):
                     self._threads.thin(doc, self._latest)
 
     def _latest(self, ledger: Ledger) -> _Entries | None:
-        entry, kept = next(ledger.entries(), None), dict[str, Entry]()
+        entry, kept = next(ledger.entries(), None), dict[str, LedgerCheckpoint]()
         unseeded = (
             set(self._metadata(entry).get("counters_since_delta_snapshot", ())) if entry else set()
         )

@@ -19,7 +19,7 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait
 
 import hropedb
 from hropedb.integrations.langgraph.encoding import segment, to_line
-from hropedb.integrations.langgraph.ledger import Entry, Header, Ledger, Owner
+from hropedb.integrations.langgraph.ledger import Header, Ledger, LedgerCheckpoint, Owner
 from hropedb.integrations.langgraph.transcripts import transcript_doc, transcript_prefix
 
 T = TypeVar("T")
@@ -134,7 +134,7 @@ class Threads:
         if source != target and self.db.docs(old, limit=1) and not despite_races(attempt):
             raise hropedb.AlreadyExistsError(f"the thread {target!r} already has checkpoints")
 
-    def thin(self, doc: str, choose: Callable[[Ledger], Sequence[Entry] | None]) -> None:
+    def thin(self, doc: str, choose: Callable[[Ledger], Sequence[LedgerCheckpoint] | None]) -> None:
         """Keeps the chosen entries, given newest first, or all if None. gc then frees the rest."""
 
         def attempt(purge: bool) -> None:
@@ -145,7 +145,11 @@ class Threads:
         _dropping(attempt)
 
     def _rewrite(
-        self, transaction: hropedb.Transaction, ledger: Ledger, kept: Sequence[Entry], purge: bool
+        self,
+        transaction: hropedb.Transaction,
+        ledger: Ledger,
+        kept: Sequence[LedgerCheckpoint],
+        purge: bool,
     ) -> None:
         """Old versions would hold on to what is dropped, so the document is made afresh."""
         doc = ledger.snapshot.doc

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from hropedb.errors import InvalidInputError
-from hropedb.versioning.checks import check_name
+from hropedb.protocol.checks import check_name
 
 
 @dataclass

@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import IO
 
 from hropedb.errors import CorruptionError, InvalidInputError, LimitError, NotFoundError
+from hropedb.protocol.checks import check_name
+from hropedb.protocol.service import At, Service
 from hropedb.sdk.folders import FolderReport, folder_prefix
 from hropedb.sdk.folders.files import cause, has_content, is_store, open_file, opened_folder, status
 from hropedb.sdk.inputs import Progress, paged
 from hropedb.storage.paths import user_path
 from hropedb.storage.records import Record
-from hropedb.versioning.checks import check_name
-from hropedb.versioning.service import At, Service
 
 _FAULTS_OF_ONE_FILE = (OSError, InvalidInputError, LimitError, NotFoundError, CorruptionError)
 _FAULTS_OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)

@@ -8,8 +8,8 @@ from typing import IO
 
 from hropedb.errors import InvalidInputError
 from hropedb.rope.content import Kind
+from hropedb.sync.unstored import hash_content
 from hropedb.versioning.commit import read_pieces
-from hropedb.versioning.sync.unstored import hash_content
 
 _STORE_FILES = ("data.mdb", "lock.mdb")
 

@@ -9,19 +9,20 @@ from itertools import islice
 from typing import IO, NamedTuple
 
 from hropedb.errors import InvalidInputError, LimitError, NotFoundError
+from hropedb.protocol.checks import check_name
+from hropedb.protocol.operations import Write
+from hropedb.protocol.service import Service
 from hropedb.rope.content import Kind
 from hropedb.sdk.folders import FolderReport, folder_prefix
 from hropedb.sdk.folders.files import cause, has_content, is_store, open_file, opened_folder, status
 from hropedb.sdk.inputs import Progress
 from hropedb.sdk.sniffing import sniff_kind
+from hropedb.sdk.sync import peer_of
 from hropedb.storage.paths import user_path
 from hropedb.storage.records import Note
-from hropedb.versioning.checks import check_name
+from hropedb.sync.peer import Head
+from hropedb.sync.unstored import hash_content
 from hropedb.versioning.commit import STAGED_FROM_LENGTH, read_pieces
-from hropedb.versioning.operations import Write
-from hropedb.versioning.service import Service
-from hropedb.versioning.sync.protocol import Head
-from hropedb.versioning.sync.unstored import hash_content
 
 _FILES_PER_COMMIT = 500
 _BYTES_PER_COMMIT = 2 << 20
@@ -129,7 +130,7 @@ class _Importer:
         self._small_bytes = 0
 
     def run(self) -> FolderReport:
-        files, peer = _walk(self._root, self._prefix, self._report), self._service.sync_peer()
+        files, peer = _walk(self._root, self._prefix, self._report), peer_of(self._service)
         while group := list(islice(files, _FILES_PER_COMMIT)):
             heads = peer.find([(self._prefix + file.path, "main") for file in group])
             for file, head in zip(group, heads, strict=True):

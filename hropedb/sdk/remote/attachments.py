@@ -7,10 +7,10 @@ from typing import Any
 import msgpack
 
 from hropedb.errors import UnavailableError
+from hropedb.protocol.wire import Json
 from hropedb.rope.content import FLAT_TYPES, kind_of
-from hropedb.rope.tree import Tree
+from hropedb.rope.tree import RopeTree
 from hropedb.sdk.remote.contents import large
-from hropedb.sdk.remote.wire import Json
 from hropedb.versioning.commit import STAGED_FROM_LENGTH, read_pieces
 
 
@@ -21,7 +21,7 @@ class Attachments:
         self._begun: set[int] = set()
 
     def attach(self, content: Any) -> Json | None:
-        if isinstance(content, Tree):
+        if isinstance(content, RopeTree):
             if content.size_bytes < STAGED_FROM_LENGTH:
                 return None
             stand_in = {"attached": content.kind, "kind": content.kind}
@@ -56,7 +56,7 @@ class Attachments:
             yield msgpack.packb(None)
 
     def _pieces(self, content: Any) -> Iterator[bytes]:
-        if isinstance(content, (Tree, *FLAT_TYPES)) and (held := large(content)):
+        if isinstance(content, (RopeTree, *FLAT_TYPES)) and (held := large(content)):
             return held.pieces()
         self._begun.add(id(content))
         return read_pieces(content)

@@ -9,7 +9,7 @@ from typing import IO, Any, Protocol
 
 from hropedb.errors import InvalidInputError
 from hropedb.rope.content import FLAT_TYPES, Flat, Kind, kind_of, to_bytes
-from hropedb.rope.tree import Tree
+from hropedb.rope.tree import RopeTree
 from hropedb.versioning.commit import STAGED_FROM_LENGTH, read_pieces
 
 _PIECE_ITEMS = 256 << 10
@@ -60,7 +60,7 @@ def _encode_piece(flat: Flat, index: int) -> bytes:
 
 
 class _Rope:
-    def __init__(self, tree: Tree) -> None:
+    def __init__(self, tree: RopeTree) -> None:
         self.kind, self._tree = tree.kind, tree
 
     def pieces(self) -> Iterator[bytes]:
@@ -105,7 +105,7 @@ class _File:
 def large(content: Any) -> Content | None:
     if isinstance(content, FLAT_TYPES):
         return _Value(content) if len(content) >= STAGED_FROM_LENGTH else None
-    if isinstance(content, Tree):
+    if isinstance(content, RopeTree):
         return _Rope(content) if content.size_bytes >= STAGED_FROM_LENGTH else None
     with suppress(AttributeError, OSError, TypeError, ValueError):  # not a file that can seek
         if content.seekable() and type(content).__module__.partition(".")[0] not in _SLOW_TO_SEEK:

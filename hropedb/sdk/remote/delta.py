@@ -4,17 +4,17 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from hropedb.errors import NotFoundError
+from hropedb.protocol.operations import Write
 from hropedb.rope.content import Kind, check_cast
-from hropedb.rope.tree import Tree
+from hropedb.rope.tree import RopeTree
 from hropedb.sdk.remote.contents import Content, large
 from hropedb.storage.records import Record
 from hropedb.storage.scratch import Scratch
+from hropedb.sync.compare import Comparison, Seen, expand_through, root_of
+from hropedb.sync.outbox import Outbox
+from hropedb.sync.peer import Head, Origin, Peer, RecipePart, Rewrite
+from hropedb.sync.unstored import Outline, hash_content
 from hropedb.versioning.apply import choose_kind
-from hropedb.versioning.operations import Write
-from hropedb.versioning.sync.compare import Comparison, Seen, expand_through, root_of
-from hropedb.versioning.sync.outbox import Outbox
-from hropedb.versioning.sync.protocol import Head, Origin, Part, Peer, Rewrite
-from hropedb.versioning.sync.unstored import Outline, hash_content
 
 _SMALLEST_HEAD_BYTES = 64 << 10
 
@@ -36,7 +36,7 @@ def rewrite(connect: Callable[[], Peer], write: Write, key: str) -> Record | Non
                 head = peer.find([(write.doc, write.branch)])[0]
                 if head.is_tag or head.size_bytes < _SMALLEST_HEAD_BYTES:
                     return None
-                if isinstance(write.content, Tree) and content.kind != head.kind:
+                if isinstance(write.content, RopeTree) and content.kind != head.kind:
                     return None  # which is an error, even for bytes
                 fingerprint = _draft(peer, head, content, write.kind)
                 options = write.kind, write.create, write.expect, write.note, key
@@ -57,7 +57,7 @@ def _draft(peer: Peer, head: Head, content: Content, asked: Kind | None) -> byte
         olds, start = peer.roots([head.origin]), peer.drafted(head.doc, root.fingerprint)
         comparison = Comparison(outline.expand, expand_through(peer), Seen())
         Outbox(peer).add_long(
-            Part(head.doc, kind, root.fingerprint, start, []),
+            RecipePart(head.doc, kind, root.fingerprint, start, []),
             comparison.describe(root, olds, start),
             lambda ranges: [content.read(*extent) for extent in ranges],
         )

@@ -11,20 +11,10 @@ from urllib.parse import quote
 import msgpack
 
 from hropedb.errors import InvalidInputError, UnavailableError
-from hropedb.rope.content import Edit, Flat
-from hropedb.rope.tree import Tree
-from hropedb.sdk.remote import wire
-from hropedb.sdk.remote.attachments import Attachments
-from hropedb.sdk.remote.delta import rewrite
-from hropedb.sdk.remote.transport import Transport, doc_path
-from hropedb.sdk.remote.wire import Json
-from hropedb.sdk.remote.wire_operations import encode_operation
-from hropedb.storage.records import Move, Record, Ref
-from hropedb.versioning.checks import check_count, check_label, check_name, check_ref_name
-from hropedb.versioning.commit import check_operations
-from hropedb.versioning.operations import Operation, Write
-from hropedb.versioning.retention import check_rule
-from hropedb.versioning.service import (
+from hropedb.protocol import wire
+from hropedb.protocol.checks import check_count, check_label, check_name, check_ref_name
+from hropedb.protocol.operations import Operation, Write
+from hropedb.protocol.service import (
     At,
     DocInfo,
     GcReport,
@@ -38,7 +28,18 @@ from hropedb.versioning.service import (
     Stream,
     VerifyReport,
 )
-from hropedb.versioning.sync.protocol import Peer
+from hropedb.protocol.times import encode_time
+from hropedb.protocol.wire import Json
+from hropedb.protocol.wire_operations import encode_operation
+from hropedb.rope.content import Edit, Flat
+from hropedb.rope.tree import RopeTree
+from hropedb.sdk.remote.attachments import Attachments
+from hropedb.sdk.remote.delta import rewrite
+from hropedb.sdk.remote.transport import Transport, doc_path
+from hropedb.storage.records import Move, Record, Ref
+from hropedb.sync.peer import Peer
+from hropedb.versioning.commit import check_operations
+from hropedb.versioning.retention import check_rule
 
 T = TypeVar("T")
 
@@ -117,7 +118,7 @@ class RemoteService:
         edits = self._compare("/v1/diff", a, b, unit)["edits"]
         return [Edit(e["offset"], e["delete"], wire.decode_value(e["insert"])) for e in edits]
 
-    def match(self, content: "Flat | Tree | At", prefix: str) -> Match | None:
+    def match(self, content: "Flat | RopeTree | At", prefix: str) -> Match | None:
         asked: Json = {"prefix": check_label(prefix, "the prefix")}
         if isinstance(content, At):
             asked["like"] = wire.encode_at(content)
@@ -155,7 +156,7 @@ class RemoteService:
         query = {
             "prefix": check_label(prefix, "the prefix"),
             "at": check_name(ref, "the ref"),
-            "as_of": wire.encode_time(as_of_us),
+            "as_of": encode_time(as_of_us),
         }
         return self._page(wire.decode_record, "/v1/heads", query, cursor, limit)
 
@@ -179,15 +180,15 @@ class RemoteService:
             "doc": None if query.doc is None else check_name(query.doc),
             "prefix": check_label(query.prefix, "the prefix"),
             "author": None if query.author is None else check_label(query.author, "the author"),
-            "since": wire.encode_time(query.since_us),
-            "until": wire.encode_time(query.until_us),
+            "since": encode_time(query.since_us),
+            "until": encode_time(query.until_us),
             "meta": query.meta,
         }
         found = self._call("POST", "/v1/searches", data=asked | {"cursor": cursor, "limit": limit})
         return Page(list(map(wire.decode_record, found["items"])), found["cursor"])
 
     def sync_peer(self) -> Peer:
-        from hropedb.versioning.sync.wire import MEDIA_TYPE, distant_peer
+        from hropedb.sync.wire import MEDIA_TYPE, distant_peer
 
         def exchange(call: str, request: bytes) -> bytes:
             asked = "POST", "/v1/sync", {"call": call}, request, {"content-type": MEDIA_TYPE}

@@ -13,9 +13,9 @@ import httpx
 
 from hropedb import forking, limits
 from hropedb.errors import AccessError, HropeError, InvalidInputError, UnavailableError
+from hropedb.protocol import wire
+from hropedb.protocol.checks import check_name
 from hropedb.rope.content import utf8
-from hropedb.sdk.remote import wire
-from hropedb.versioning.checks import check_name
 
 T = TypeVar("T")
 

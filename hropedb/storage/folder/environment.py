@@ -21,8 +21,8 @@ from hropedb.storage.folder.files import (
     sync_path,
     used_bytes,
 )
-from hropedb.storage.folder.gate import Gate
 from hropedb.storage.folder.journal import JOURNAL_FILE, UnsettledError, erase, may_have_landed
+from hropedb.storage.folder.shared_lock import SharedLock
 from hropedb.storage.folder.tables import Tables
 from hropedb.storage.paths import or_make
 
@@ -43,7 +43,7 @@ class Environment:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.connections = 0
-        self.gate = Gate()
+        self.lock = SharedLock()
         self._lock_files: WeakSet[FileIO] = WeakSet()
         self._files: Files | None = None
         self._opened: list[Any] = []
@@ -51,30 +51,30 @@ class Environment:
         self._writes = 0
 
     def run(self, work: Callable[[Tables], T], write: bool) -> T:
-        doubts = 0
+        failed_checks = 0
         while True:
-            ticket = object()
-            remedy: Callable[[], None] | None = self._open
+            holder = object()
+            recover: Callable[[], None] | None = self._open
             try:
-                self.gate.enter(ticket)
+                self.lock.acquire_shared(holder)
                 if self._files:
                     return self._transact(self._files, work, write)
             except UnsettledError:
-                remedy, doubts = None, doubts + 1
+                recover, failed_checks = None, failed_checks + 1
             except lmdb.MapFullError:
-                remedy = self._grow
+                recover = self._grow
             except lmdb.MapResizedError:
-                remedy = self._fit
+                recover = self._fit
             except lmdb.PanicError:  # a write of the header failed, and LMDB must start afresh
-                remedy = self._shut_down
+                recover = self._shut_down
             except (lmdb.Error, OSError) as error:
                 if not (isinstance(error, lmdb.ReadersFullError) and self._free_dead_readers()):
                     raise translate(error, self.folder) from None
             finally:
-                self.gate.leave(ticket)
-            if remedy:
-                self._alone(remedy)
-            elif doubts > 1:  # so it was no race with a writer
+                self.lock.release_shared(holder)
+            if recover:
+                self._exclusively(recover)
+            elif failed_checks > 1:  # so it was no race with a writer
                 self.run(lambda _: None, True)
 
     def _transact(self, files: Files, work: Callable[[Tables], T], write: bool) -> T:
@@ -104,7 +104,7 @@ class Environment:
         """A killed reader's slot would keep every later page from being reused."""
         return self._files.env.reader_check() if self._files else 0
 
-    def _alone(self, work: Callable[[], None]) -> None:
+    def _exclusively(self, work: Callable[[], None]) -> None:
         """Keeps this process's other threads out."""
 
         def attempt() -> None:
@@ -114,7 +114,7 @@ class Environment:
                 self._shut_down()
                 raise translate(error, self.folder) from None
 
-        self.gate.alone(attempt)
+        self.lock.run_exclusive(attempt)
 
     def _attach(self, mode: int) -> Files:
         if not self.connections:
@@ -157,7 +157,7 @@ class Environment:
             self._opened.pop()
 
     def close(self) -> None:
-        self._alone(self._shut_down)
+        self._exclusively(self._shut_down)
 
     def replace_data(self, make: Callable[[Files], Path]) -> None:
         """Swaps in the data file that `make` writes. No other process may have the store open."""
@@ -177,12 +177,12 @@ class Environment:
             finally:
                 self._shut_down()
 
-        self._alone(replace)
+        self._exclusively(replace)
 
     def collecting(self) -> FileIO:
         """A locked file. Leaving its `with` is one call into C, which Ctrl-C can't cut short."""
         try:
-            with self.gate.door:  # no fork() may copy a descriptor that its child would not close
+            with self.lock.mutex:  # no fork() may copy a descriptor that its child would not close
                 self._lock_files.add(file := FileIO(self.folder / "collector.lock", opener=or_make))
             try:
                 fcntl.flock(file, fcntl.LOCK_EX)
@@ -197,7 +197,7 @@ class Environment:
         self._shut_down()
         for file in self._lock_files:
             file.close()
-        self.gate = Gate()
+        self.lock = SharedLock()
 
 
 class _Registry:
@@ -236,11 +236,11 @@ class _Registry:
     def _pause(self) -> None:
         self._lock.acquire()
         for environment in self._open.values():
-            environment.gate.shut()
+            environment.lock.acquire_exclusive()
 
     def _resume(self) -> None:
         for environment in self._open.values():
-            environment.gate.open()
+            environment.lock.release_exclusive()
         self._lock.release()
 
     def _start_again(self) -> None:

@@ -34,7 +34,7 @@ class UnsettledError(Exception):
     """A reader must begin again: its round is over, or only a writer can judge what it found."""
 
 
-class Place(NamedTuple):
+class JournalPosition(NamedTuple):
     """How far a round has been read. Until it has begun, `salt` is empty and `offset` is 0."""
 
     salt: bytes
@@ -43,7 +43,7 @@ class Place(NamedTuple):
     """What stood at `offset`, if that said that nothing follows."""
 
 
-START = Place(b"", 0, b"")
+START = JournalPosition(b"", 0, b"")
 
 
 def may_have_landed(path: Path, cause: object) -> UnavailableError:
@@ -67,8 +67,8 @@ def has_entries(path: Path) -> bool:
     return path.exists() and path.stat().st_size > _HEADER_SIZE
 
 
-def _end(salt: bytes, offset: int) -> Place:
-    return Place(salt, offset, _MARK.pack(salt, offset, 0, _NO_ENTRY))
+def _end(salt: bytes, offset: int) -> JournalPosition:
+    return JournalPosition(salt, offset, _MARK.pack(salt, offset, 0, _NO_ENTRY))
 
 
 def _after(offset: int, entry_size: int) -> int:
@@ -105,7 +105,7 @@ class Journal:
     def close(self) -> None:
         self._file.close()
 
-    def ends_at(self, place: Place) -> bool:
+    def ends_at(self, place: JournalPosition) -> bool:
         _, offset, found = place
         return bool(found) and os.pread(self._descriptor, len(found), offset) == found
 
@@ -117,11 +117,11 @@ class Journal:
             return True
         return self._is_appending  # a process does not see its own lock
 
-    def read(self, name: bytes, place: Place) -> tuple[list[bytes], Place]:
+    def read(self, name: bytes, place: JournalPosition) -> tuple[list[bytes], JournalPosition]:
         """The entries of that round from `place` on that are known to be on disk."""
         header, salt = self._header(name)
         if not salt:
-            return [], Place(b"", 0, header)
+            return [], JournalPosition(b"", 0, header)
         offset, entries = place.offset or _ALIGNMENT, []
         mark = os.pread(self._descriptor, _MARK.size, offset)
         while size := _entry_size(mark, salt, offset):
@@ -133,7 +133,7 @@ class Journal:
         if self._header(name)[0] != header:
             raise UnsettledError
         end = _end(salt, offset)
-        return entries, end if mark == end.found else Place(salt, offset, b"")
+        return entries, end if mark == end.found else JournalPosition(salt, offset, b"")
 
     def _header(self, name: bytes) -> tuple[bytes, bytes]:
         """The header, and the salt if that round has begun. A later round writes this first."""
@@ -146,7 +146,7 @@ class Journal:
             raise UnsettledError
         return header, written[16:] if written[:16] == name else b""
 
-    def recover(self, place: Place) -> None:
+    def recover(self, place: JournalPosition) -> None:
         """Keeps or drops the entry at `place`, whose writer stopped before the next mark."""
         salt, offset, _ = place
         rest = os.pread(self._descriptor, os.fstat(self._descriptor).st_size, offset)
@@ -166,7 +166,7 @@ class Journal:
     def damage(self) -> CorruptionError:
         return CorruptionError(f"{self._path} is damaged, or is newer than the data file")
 
-    def append(self, name: bytes, place: Place, entry: bytes) -> Place:
+    def append(self, name: bytes, place: JournalPosition, entry: bytes) -> JournalPosition:
         """The entry is on disk when this returns."""
         salt, offset, _ = place
         self._reserve(_after(offset or _ALIGNMENT, len(entry)) + _MARK.size)
@@ -185,7 +185,7 @@ class Journal:
             self._is_appending = False
             os.lockf(self._descriptor, os.F_ULOCK, 0)
 
-    def _add(self, salt: bytes, offset: int, entry: bytes) -> Place:
+    def _add(self, salt: bytes, offset: int, entry: bytes) -> JournalPosition:
         self._write(_MARK.pack(salt, offset, len(entry), zlib.crc32(entry)) + entry, offset)
         _sync(self._descriptor)
         end = _end(salt, _after(offset, len(entry)))

@@ -11,7 +11,13 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from hropedb.errors import CorruptionError
-from hropedb.storage.folder.journal import START, Journal, Place, UnsettledError, next_round
+from hropedb.storage.folder.journal import (
+    START,
+    Journal,
+    JournalPosition,
+    UnsettledError,
+    next_round,
+)
 from hropedb.storage.records import checked, pack, unpack, with_checksum
 
 if TYPE_CHECKING:
@@ -59,7 +65,7 @@ class _Overlay:
         self.versions: dict[bytes, _Version] = {}
         self._ordered: list[bytes] = []
 
-    def add(self, entries: list[Changes], place: Place) -> None:
+    def add(self, entries: list[Changes], place: JournalPosition) -> None:
         """They count only once `place` is set, so Ctrl-C can't leave half of one."""
         versions, offset = self.versions, place.offset
         for changes in entries:
@@ -115,13 +121,15 @@ class Replay:
         except UnsettledError:
             raise self.journal.damage() from None
 
-    def _read(self, overlay: _Overlay) -> Place:
+    def _read(self, overlay: _Overlay) -> JournalPosition:
         with self._lock:
             entries, place = self.journal.read(overlay.name, overlay.place)
             overlay.add(list(map(_read_entry, entries)), place)
         return place
 
-    def append(self, overlay: _Overlay, place: Place, changes: Changes, entry: bytes) -> None:
+    def append(
+        self, overlay: _Overlay, place: JournalPosition, changes: Changes, entry: bytes
+    ) -> None:
         end = self.journal.append(overlay.name, place, entry)
         with self._lock:
             if overlay.place.offset < end.offset:

@@ -4,9 +4,9 @@ import time
 from contextlib import closing
 
 from hropedb.errors import InvalidInputError, NotFoundError, UnavailableError
-from hropedb.migrations import STORE, Line
 from hropedb.storage.postgres.connections import WAIT_SECONDS, Connection, Server
 from hropedb.storage.records import FORMAT_VERSION
+from hropedb_migrations import STORE, Line
 
 _MIGRATION_LOCK = int.from_bytes(b"hropedb")
 

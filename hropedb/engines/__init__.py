@@ -1,0 +1,1 @@
+"""Clients and tokenizers for vLLM, SGLang and llama.cpp."""

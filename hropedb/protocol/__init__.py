@@ -1,0 +1,1 @@
+"""The service, its operations and their wire form: declared once, for client and server."""

@@ -1,0 +1,117 @@
+"""Checks on names and notes, made before anything is touched."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from hropedb import limits
+from hropedb.errors import InvalidInputError
+from hropedb.rope.content import utf8
+from hropedb.storage.records import NO_NOTE, Note
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_BAD_SEGMENT = re.compile(r"(?:^|/)(\.{0,2})(?:/|$)")
+_PLAIN = re.compile(r"[\w-]{1,64}(?:/[\w-]{1,64}){0,2}")  # most names, which need no more checks
+_ID = re.compile(r"[0-9a-fA-F]{8,}")
+
+
+def looks_like_id(text: str) -> bool:
+    return _ID.fullmatch(text) is not None
+
+
+def check_text(text: Any, what: str, limit: limits.Limit = limits.NAME_BYTES) -> str:
+    if not isinstance(text, str):
+        raise InvalidInputError(f"{what} must be a str, not {type(text).__name__}")
+    limit.check(len(utf8(text, what)))
+    return text
+
+
+def check_label(text: Any, what: str) -> str:
+    """One short line: a key, a prefix, or a name."""
+    label = check_text(text, what)
+    if found := _CONTROL.search(label):
+        raise InvalidInputError(f"{what} {label!r} has the control character {found[0]!r}")
+    return label
+
+
+def check_name(name: Any, what: str = "the document name") -> str:
+    if isinstance(name, str) and _PLAIN.fullmatch(name):
+        return name
+    checked = check_label(name, what)
+    if found := _BAD_SEGMENT.search(checked):
+        fault = f"a {found[1]!r} segment" if found[1] else "an empty segment"
+        raise InvalidInputError(f"{what} {checked!r} has {fault}")
+    return checked
+
+
+def is_id(ref: Any) -> bool:
+    """Whether `ref` is an id or the start of one. If it is not, it must be a name."""
+    if isinstance(ref, str) and len(ref) <= 64 and _ID.fullmatch(ref):
+        return True
+    return looks_like_id(check_name(ref, "the ref"))
+
+
+def check_ref_name(name: Any) -> str:
+    if name != "main" and looks_like_id(check_name(name, "the branch or tag name")):
+        raise InvalidInputError(f"the branch or tag name {name!r} looks like a snapshot id")
+    return str(name)
+
+
+def check_id(text: Any, what: str) -> str:
+    if not isinstance(text, str) or not looks_like_id(text) or len(text) > 64:
+        raise InvalidInputError(f"{what} must be a snapshot id, or 8 or more of its digits")
+    return text.lower()
+
+
+def check_count(value: Any, what: str, lowest: int = 0) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or value < lowest:
+        raise InvalidInputError(f"{what} must be an integer of at least {lowest}, not {value!r}")
+    if value >= 2**63:
+        raise InvalidInputError(f"{what} must be below 2**63")
+    return value
+
+
+def json_text(value: Any, what: str) -> str:
+    """Compact JSON that keeps key order, and that reads back as what was given."""
+    _check_json(value, what, 1)
+    try:
+        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise InvalidInputError(f"{what} must hold JSON values: {error}") from None
+    utf8(text, what)
+    return text
+
+
+def _check_json(value: Any, what: str, depth: int) -> None:
+    if isinstance(value, dict):
+        if not all(isinstance(key, str) for key in value):
+            raise InvalidInputError(f"the keys in {what} must be strings")
+        value = value.values()
+    elif not isinstance(value, list | tuple):
+        return
+    limits.NESTING_DEPTH.check(depth)
+    for item in value:
+        _check_json(item, what, depth + 1)
+
+
+def meta_text(meta: Any) -> str | None:
+    if meta is not None and not isinstance(meta, Mapping):
+        raise InvalidInputError(f"meta must be a mapping, not {type(meta).__name__}")
+    return check_text(json_text(dict(meta), "meta"), "meta", limits.META_BYTES) if meta else None
+
+
+def make_note(author: Any = None, message: Any = None, meta: Any = None) -> Note:
+    if author is None and message is None and meta is None:
+        return NO_NOTE
+    return Note(
+        None if author is None else check_label(author, "the author"),
+        None if message is None else check_text(message, "the message", limits.MESSAGE_BYTES),
+        meta_text(meta),
+    )
+
+
+def check_key(key: Any) -> str | None:
+    if key == "":
+        raise InvalidInputError("the idempotency key is empty")
+    return None if key is None else check_label(key, "the idempotency key")

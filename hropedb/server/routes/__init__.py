@@ -1,1 +1,0 @@
-"""The routes. Each module has `routes`, and is listed in `hropedb.server.app`."""

@@ -1,0 +1,192 @@
+"""The calls of a sync. Each is bounded, may be repeated, and keeps no state outside the store."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, Protocol, TypeAlias
+
+from hropedb.protocol.operations import Operation
+from hropedb.rope.content import Kind
+from hropedb.storage.records import Note
+
+PAGE_ITEMS = 1000
+"""The most heads, snapshots or nodes that one call takes or gives."""
+BATCH_BYTES = 4 << 20
+BATCH_PIECES = 4096
+"""A request or an answer is closed once it has passed either."""
+
+
+class Origin(NamedTuple):
+    doc: str
+    snapshot: str
+
+
+class Head(NamedTuple):
+    """A ref and its snapshot. `snapshot` is None with no such ref, `kind` with no such document."""
+
+    doc: str
+    ref: str
+    kind: Kind | None = None
+    is_tag: bool = False
+    snapshot: str | None = None
+    time_us: int = 0
+    fingerprint: bytes = b""
+    size_bytes: int = 0
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(self.doc, self.snapshot or "")
+
+
+class Descent(NamedTuple):
+    """The question whether `old` is an ancestor of `new`. The store need not have either."""
+
+    doc: str
+    new: str
+    old: str
+    old_time_us: int
+
+
+class Gap(NamedTuple):
+    """The `wanted` snapshots and their ancestors, down to the first that a `had` one reaches."""
+
+    doc: str
+    wanted: list[str]
+    had: list[str]
+
+
+class StoredRecord(NamedTuple):
+    """A snapshot's record, in its stored form."""
+
+    doc: str
+    body: bytes
+
+
+class Node(NamedTuple):
+    """A subtree, and where it stands in a snapshot."""
+
+    origin: Origin
+    start_bytes: int
+    size_bytes: int
+    level: int
+    fingerprint: bytes
+
+
+class Copy(NamedTuple):
+    """A range of a snapshot, or with no `origin`, of what has been built so far."""
+
+    origin: Origin | None
+    start_bytes: int
+    size_bytes: int
+
+
+Piece: TypeAlias = Copy | bytes
+
+
+class Want(NamedTuple):
+    """A snapshot, and others that the receiver has and that may be like it."""
+
+    origin: Origin
+    bases: list[Origin]
+
+
+class RecipePart(NamedTuple):
+    """The content of the tree `fingerprint` from `start_bytes` on.
+
+    With a `snapshot` and its `body`, that is all of the rest. Without, the receiver keeps what it
+    has of the tree as a draft, for the next part to go on from.
+    """
+
+    doc: str
+    kind: Kind
+    fingerprint: bytes
+    start_bytes: int
+    pieces: list[Piece]
+    snapshot: str | None = None
+    body: bytes = b""
+
+
+class Rewrite(NamedTuple):
+    """An ordinary write, whose content is the finished draft of `fingerprint`."""
+
+    doc: str
+    branch: str
+    fingerprint: bytes
+    kind: Kind | None
+    create: bool
+    expect: str | None
+    note: Note
+    key: str
+
+
+class Guard(Protocol):
+    """A caller's rights. Each method raises `AccessError` if they fall short."""
+
+    def require(self, right: Literal["read", "write"], doc: str) -> None: ...
+
+    def narrow(self, prefix: str) -> tuple[str, bool]:
+        """The prefix to list instead, and whether to list that, less its last slash, as a name."""
+
+    def admit(self, operations: Sequence[Operation], key: str | None) -> str | None:
+        """Checks a commit, and returns its key as the store is to know it."""
+
+
+class Peer(Protocol):
+    def heads(
+        self, scope: str | list[str], after: tuple[str, str]
+    ) -> tuple[list[Head], tuple[str, str] | None]:
+        """The refs under a prefix, or of sorted names, and the (doc, ref) to go on after."""
+
+    def find(self, refs: list[tuple[str, str]]) -> list[Head]: ...
+
+    def divergence(self, questions: list[Descent]) -> list[str | None]:
+        """For each, None if it is so, and else the reason to refuse the move."""
+
+    def has(self, origins: list[Origin]) -> list[bool]: ...
+
+    def hold(self, lease: bytes, docs: list[str], renew: bool) -> None:
+        """Keeps gc from the snapshots of `docs`, for an hour. With none, lets go."""
+
+    def history(self, gaps: list[Gap]) -> tuple[list[StoredRecord], list[Gap]]:
+        """Each gap's snapshots, newest first, and what is left of the gaps."""
+
+    def recipes(self, wants: list[Want]) -> list[list[Piece] | None]:
+        """For the first few wants. None stands for one too long to give whole."""
+
+    def roots(self, origins: list[Origin]) -> list[Node]:
+        """Of those that the store has."""
+
+    def outline(
+        self, origin: Origin, level: int, offsets: list[int]
+    ) -> list[tuple[bytes, list[int]]]:
+        """The fingerprints and sizes of the children of the nodes that begin at those bytes."""
+
+    def read(self, origin: Origin, ranges: list[tuple[int, int]]) -> list[bytes]:
+        """Each range is a start and a size, in bytes."""
+
+    def drafted(self, doc: str, fingerprint: bytes) -> int:
+        """How many bytes of that tree have arrived."""
+
+    def receive(self, parts: list[RecipePart]) -> None:
+        """All or none. `NotFoundError` means that something the parts build on has gone."""
+
+    def move(self, lease: bytes, heads: list[Head], backfilled: list[str]) -> list[str | None]:
+        """Moves refs forward to snapshots that have arrived. Returns why not, for each.
+
+        In the `backfilled` documents, ancestors of snapshots that were there may have arrived too.
+        """
+
+    def rewrite(self, write: Rewrite) -> StoredRecord: ...
+
+
+DIVERGED = "has diverged"
+UNPROVEN = "may have diverged: retention has dropped the snapshots that would tell"
+
+
+def mismatch(source: Head, target: Head) -> str | None:
+    """Why the target's ref can't follow the source's, whatever their histories."""
+    if target.kind not in (None, source.kind):
+        return f"is {source.kind} in the source and {target.kind} in the target"
+    if target.snapshot and source.is_tag != target.is_tag:
+        return "is a branch in one store and a tag in the other"
+    if target.is_tag and target.snapshot != source.snapshot:
+        return "tags another snapshot in the target"
+    return None

@@ -1,0 +1,290 @@
+"""The calls of a sync that only read. Nodes are reached from a named snapshot, never by name."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Iterable, Iterator
+from hashlib import sha256
+from itertools import islice
+from typing import TYPE_CHECKING, Literal, TypeVar
+
+from hropedb import limits
+from hropedb.errors import InvalidInputError, NotFoundError
+from hropedb.protocol.checks import check_count, check_id, check_label, check_name, check_ref_name
+from hropedb.rope.tree import RopeTree
+from hropedb.storage.backend import Reader
+from hropedb.storage.pins import Pin
+from hropedb.storage.records import Document, Record, Ref
+from hropedb.sync.compare import Comparison, Fresh, Seen, expand_stored, root_of
+from hropedb.sync.peer import (
+    BATCH_BYTES,
+    BATCH_PIECES,
+    DIVERGED,
+    PAGE_ITEMS,
+    UNPROVEN,
+    Copy,
+    Descent,
+    Gap,
+    Guard,
+    Head,
+    Node,
+    Origin,
+    Piece,
+    StoredRecord,
+    Want,
+)
+from hropedb.versioning.view import View, Walk
+
+if TYPE_CHECKING:
+    from hropedb.versioning.store import Store
+
+T = TypeVar("T")
+
+RECIPE_BYTES = 512 << 10
+"""`recipes` gives none with more literal bytes than this."""
+
+_RECIPE_PIECES = 1024
+_MAX_BASES = 4
+_WALK_STEPS = 20 * PAGE_ITEMS
+
+
+def bounded(items: list[T]) -> list[T]:
+    limits.SYNC_ITEMS.check(len(items))
+    return items
+
+
+def whole_id(snapshot: str) -> str:
+    if check_id(snapshot, "a snapshot") != snapshot or len(snapshot) != 64:
+        raise InvalidInputError(f"{snapshot} is not a whole snapshot id")
+    return snapshot
+
+
+def record_at(reader: Reader, origin: Origin) -> Record | None:
+    """Also of a document that has no branch, as one has while its first snapshots arrive."""
+    doc = reader.document(origin.doc)
+    return doc and reader.snapshot(doc, whole_id(origin.snapshot))
+
+
+def head_of(view: View, doc: Document, ref: Ref) -> Head:
+    record = view.head(doc, ref)
+    facts = record.time_us, bytes.fromhex(record.fingerprint), record.size_bytes
+    return Head(doc.name, ref.name, doc.kind, ref.is_tag, record.id, *facts)
+
+
+def find_head(view: View, name: str, ref_name: str) -> Head:
+    doc = view.reader.document(name)
+    ref = doc and view.reader.ref(doc, check_ref_name(ref_name))
+    if doc and ref and ref.snapshot:
+        return head_of(view, doc, ref)
+    return Head(name, ref_name, doc.kind if doc else None)
+
+
+def divergence(reader: Reader, question: Descent) -> str | None:
+    doc, reason = reader.document(question.doc), DIVERGED
+    for record in (walk := Walk(reader, doc, [whole_id(question.new)])) if doc else ():
+        if question.old in (record.id, *record.parents):
+            return None
+        if record.time_us < question.old_time_us:
+            break
+        if any(parent not in walk for parent in record.parents):
+            reason = UNPROVEN
+    return reason
+
+
+class Sender:
+    def __init__(self, store: "Store", guard: Guard | None = None) -> None:
+        self._store, self._guard = store, guard
+
+    def _require(self, right: Literal["read", "write"], docs: Iterable[str]) -> None:
+        for doc in set(docs):
+            check_name(doc)
+            if self._guard:
+                self._guard.require(right, doc)
+
+    def _look(self, docs: Iterable[str], work: Callable[[View], T]) -> T:
+        self._require("read", docs)
+        return self._store.read_transaction(work)
+
+    def _pin(self, *names: bytes) -> Pin:
+        return Pin(self._store.backend, sha256(b"\0".join(names)).digest()[:16])
+
+    def heads(
+        self, scope: str | list[str], after: tuple[str, str]
+    ) -> tuple[list[Head], tuple[str, str] | None]:
+        last_doc, last_ref = (check_label(name, "the cursor") for name in after)
+
+        def documents(view: View) -> Iterator[Document]:
+            if not isinstance(scope, str):
+                yield from [view.document(name) for name in bounded(scope) if name >= last_doc]
+                return
+            check_label(scope, "the prefix")
+            prefix, with_name = self._guard.narrow(scope) if self._guard else (scope, False)
+            name = prefix[:-1] if with_name and prefix[:-1] >= last_doc else None
+            first = name or (last_doc if last_doc.startswith(prefix) else None)
+            if first and (doc := view.reader.document(first)):
+                yield doc
+            yield from view.reader.documents(prefix, last_doc, PAGE_ITEMS)
+
+        def work(view: View) -> tuple[list[Head], tuple[str, str] | None]:
+            found, steps = list[Head](), 0
+            for doc in documents(view):
+                start = last_ref if doc.name == last_doc else ""
+                refs = view.reader.refs(doc, start, PAGE_ITEMS - steps)
+                found += [head_of(view, doc, ref) for ref in refs if ref.snapshot]
+                steps += len(refs) or doc.name != last_doc
+                if steps >= PAGE_ITEMS:
+                    return found, (doc.name, refs[-1].name if refs else "")
+            return found, None
+
+        return self._look(() if isinstance(scope, str) else scope, work)
+
+    def find(self, refs: list[tuple[str, str]]) -> list[Head]:
+        docs = [doc for doc, _ in bounded(refs)]
+        return self._look(docs, lambda view: [find_head(view, *ref) for ref in refs])
+
+    def divergence(self, questions: list[Descent]) -> list[str | None]:
+        docs = [question.doc for question in bounded(questions)]
+        return self._look(docs, lambda view: [divergence(view.reader, q) for q in questions])
+
+    def has(self, origins: list[Origin]) -> list[bool]:
+        docs = [origin.doc for origin in bounded(origins)]
+        return self._look(docs, lambda view: [bool(record_at(view.reader, o)) for o in origins])
+
+    def hold(self, lease: bytes, docs: list[str], renew: bool) -> None:
+        limits.PAGE_ITEMS.check(len(docs))
+        self._require("read", docs)
+        pin = self._pin(b"lease", lease)
+        if docs:
+            self._store.backend.write(lambda writer: pin.hold(writer, [], docs, not renew), docs)
+        else:
+            pin.release()
+
+    def history(self, gaps: list[Gap]) -> tuple[list[StoredRecord], list[Gap]]:
+        def work(view: View) -> tuple[list[StoredRecord], list[Gap]]:
+            entries, steps, size = list[StoredRecord](), 0, 0
+            for index, gap in enumerate(gaps):
+                walk = _GapWalk(view.reader, view.document(gap.doc), gap)
+                while walk.wanted:
+                    if len(entries) == PAGE_ITEMS or size > BATCH_BYTES or steps == _WALK_STEPS:
+                        return entries, [walk.rest(), *gaps[index + 1 :]]
+                    steps += 1
+                    if record := walk.step():
+                        entries.append(StoredRecord(gap.doc, record.body()))
+                        size += len(entries[-1].body) + len(gap.doc)
+            return entries, []
+
+        return self._look([gap.doc for gap in bounded(gaps)], work)
+
+    def recipes(self, wants: list[Want]) -> list[list[Piece] | None]:
+        def work(view: View) -> list[list[Piece] | None]:
+            recipes, seen, size, count = list[list[Piece] | None](), Seen(), 0, 0
+            for want in wants:
+                bases = _trees(view, want.bases[:_MAX_BASES])
+                recipes.append(pieces := _recipe(view, want.origin, bases, seen))
+                size += sum([len(p) for p in pieces or () if isinstance(p, bytes)])
+                count += len(pieces) if pieces is not None else BATCH_PIECES // 16
+                if size > BATCH_BYTES or count > BATCH_PIECES:
+                    break
+            return recipes
+
+        named = (origin for want in bounded(wants) for origin in (want.origin, *want.bases))
+        return self._look((origin.doc for origin in named), work)
+
+    def roots(self, origins: list[Origin]) -> list[Node]:
+        def work(view: View) -> list[Node]:
+            return [root_of(*found) for found in _trees(view, origins).items()]
+
+        return self._look([origin.doc for origin in bounded(origins)], work)
+
+    def outline(
+        self, origin: Origin, level: int, offsets: list[int]
+    ) -> list[tuple[bytes, list[int]]]:
+        limits.PAGE_ITEMS.check(len(offsets))
+
+        def work(view: View) -> list[tuple[bytes, list[int]]]:
+            nodes = _nodes_at(view, _tree(view, origin), check_count(level, "level", 1), offsets)
+            return [(n.child_fingerprints(), [c.size_bytes for c in n.children()]) for n in nodes]
+
+        return self._look([origin.doc], work)
+
+    def read(self, origin: Origin, ranges: list[tuple[int, int]]) -> list[bytes]:
+        for start, size in bounded(ranges):
+            check_count(start, "a start")
+            check_count(size, "a size")
+        limits.SYNC_MESSAGE_BYTES.check(sum(size for _, size in ranges))
+
+        def work(view: View) -> list[bytes]:
+            tree = _tree(view, origin)
+            return [tree.read(*tree.byte_range(at, at + size, "raw")) for at, size in ranges]
+
+        return self._look([origin.doc], work)
+
+
+class _GapWalk:
+    def __init__(self, reader: Reader, doc: Document, gap: Gap) -> None:
+        self._doc = doc
+        self._walk = Walk(reader, doc, map(whole_id, bounded(gap.wanted) + bounded(gap.had)))
+        self._had = set(gap.had)
+        self.wanted = {snapshot for snapshot in gap.wanted if snapshot in self._walk}
+
+    def step(self) -> Record | None:
+        """The next snapshot, if it is in the gap."""
+        record = self._walk.pop()
+        self._walk.add(record.parents)
+        is_wanted, is_had = record.id in self.wanted, record.id in self._had
+        (self._had if is_had else self.wanted).update(p for p in record.parents if p in self._walk)
+        self.wanted.discard(record.id)
+        self._had.discard(record.id)
+        return record if is_wanted else None
+
+    def rest(self) -> Gap:
+        had = (snapshot for snapshot in self._had if snapshot in self._walk)
+        return Gap(self._doc.name, list(self.wanted), list(islice(had, PAGE_ITEMS)))
+
+
+def _trees(view: View, origins: Collection[Origin]) -> dict[Origin, RopeTree]:
+    records = {origin: record_at(view.reader, origin) for origin in origins}
+    return {origin: view.tree(record) for origin, record in records.items() if record}
+
+
+def _tree(view: View, origin: Origin) -> RopeTree:
+    record = record_at(view.reader, origin)
+    if record is None:
+        raise NotFoundError(f"{origin.doc!r} has no snapshot {origin.snapshot}")
+    return view.tree(record)
+
+
+def _nodes_at(view: View, root: RopeTree, level: int, offsets: list[int]) -> list[RopeTree]:
+    """Loads a level at a time."""
+    ordered, nodes = sorted(offsets), {0: root}
+    for _ in range(level, root.level):
+        below = {}
+        for start, node in nodes.items():
+            for fingerprint, size in node.children():
+                if bisect_left(ordered, start) < bisect_left(ordered, start + size):
+                    below[start] = fingerprint
+                start += size
+        nodes = dict(zip(below, view.source.load_many(list(below.values())), strict=True))
+    if level > root.level or not nodes.keys() >= set(offsets):
+        raise InvalidInputError(f"no node of level {level} begins at one of those offsets")
+    return [nodes[offset] for offset in offsets]
+
+
+def _recipe(
+    view: View, origin: Origin, bases: dict[Origin, RopeTree], seen: Seen
+) -> list[Piece] | None:
+    tree, pieces, start = _tree(view, origin), list[Piece](), 0
+    bases = {base: old for base, old in bases.items() if old.kind == tree.kind}
+    for base, old in bases.items():
+        if (shared := tree.seek(tree.lcp(old))) > start:
+            pieces, start = [Copy(base, 0, shared)], shared
+    if tree.size_bytes - start <= 1024:  # most appends, and too little to hold a node
+        return [*pieces, tree.read(start, tree.size_bytes)]
+    expand, literal_bytes = expand_stored(view.source), 0
+    olds = [root_of(*base) for base in bases.items()]
+    comparison = Comparison(expand, expand, seen, to_leaves=True)
+    for piece in comparison.describe(root_of(origin, tree), olds, start):
+        literal_bytes += piece.size_bytes if isinstance(piece, Fresh) else 0
+        if literal_bytes > RECIPE_BYTES or len(pieces) == _RECIPE_PIECES:
+            return None
+        stop = piece.start_bytes + piece.size_bytes
+        pieces.append(tree.read(piece.start_bytes, stop) if isinstance(piece, Fresh) else piece)
+    return pieces

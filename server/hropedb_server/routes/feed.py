@@ -1,0 +1,100 @@
+"""The change log: by page, and as server-sent events."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+from pydantic import Field
+from starlette.responses import Response, StreamingResponse
+from typing_extensions import TypedDict
+
+from hropedb import limits
+from hropedb.errors import HropeError
+from hropedb.protocol import wire
+from hropedb.protocol.checks import check_count
+from hropedb.storage import log
+from hropedb_server.http import bodies
+from hropedb_server.http.call import Call
+from hropedb_server.http.problems import problem
+from hropedb_server.http.routing import Routes
+from hropedb_server.routes import schemas
+
+routes = Routes("Changes")
+
+_HEARTBEAT_SECONDS = 15
+_REST_SECONDS = 0.02  # under many writes, a feed takes them in bunches
+
+
+class FeedQuery(schemas.Prefixed):
+    after: schemas.Count | None = Field(None, description="A position. The default is now.")
+
+
+class ChangesQuery(FeedQuery):
+    limit: schemas.PageSize = 100
+
+
+class Changes(TypedDict):
+    """Go on from `position`. When it stays the same there is no more, for now."""
+
+    items: list[schemas.Move]
+    position: int
+
+
+@routes.add("GET", "/v1/changes", "read", answers=Changes)
+def list_changes(call: Call, query: ChangesQuery) -> wire.Json:
+    """The moves of branches and tags, oldest first."""
+    moves, position = call.service.changes(query.prefix, query.after, query.limit)
+    return {"items": list(map(wire.encode_move, moves)), "position": position}
+
+
+@routes.add(
+    "GET",
+    "/v1/feed",
+    "read",
+    answers=["text/event-stream"],
+    headers={"Last-Event-ID": "The position to resume after. It overrides `after`."},
+)
+def feed(call: Call, query: FeedQuery) -> Response:
+    """The moves of branches and tags as they happen, as server-sent events.
+
+    Each event's id is its position. A `gap` event says that gc has dropped moves after the one
+    asked for, and a `problem` event ends the feed.
+    """
+    after = query.after
+    if resumed := call.headers.get("last-event-id"):
+        after = bodies.parse_json(resumed, "Last-Event-ID")
+    newest = call.service.changes(query.prefix, None, 1)[1]
+    position = newest if after is None else check_count(after, "Last-Event-ID")
+    has_gap = not call.worker.store.backend.read(log.floor) <= position <= newest
+    events = _events(call, query.prefix, min(position, newest), has_gap)
+    headers = {"cache-control": "no-store", "x-accel-buffering": "no"}
+    return StreamingResponse(events, headers=headers, media_type="text/event-stream")
+
+
+def _read(call: Call, prefix: str, after: int) -> tuple[str, int]:
+    moves, position = call.service.changes(prefix, after, limits.PAGE_ITEMS.most // 10)
+    events = [f"id: {m.position}\ndata: {wire.dumps(wire.encode_move(m))}\n\n" for m in moves]
+    return "".join(events), position
+
+
+async def _events(call: Call, prefix: str, position: int, has_gap: bool) -> AsyncIterator[str]:
+    worker, clock = call.worker, asyncio.get_running_loop().time
+    yield f"retry: 1000\nid: {position}\n\n"
+    if has_gap:
+        yield "event: gap\ndata: {}\n\n"
+    heartbeat_at = clock() + _HEARTBEAT_SECONDS
+    try:
+        while not worker.is_draining:
+            moved, before = worker.upkeep.moved, position
+            call.token = await worker.authenticator.identify(call.headers)
+            events, position = await worker.quick.insist(_read, call, prefix, position)
+            if events or clock() >= heartbeat_at:
+                yield events or f"id: {position}\n\n"
+                heartbeat_at = clock() + _HEARTBEAT_SECONDS
+            if position == before:
+                await asyncio.sleep(_REST_SECONDS)
+                with suppress(TimeoutError):
+                    async with asyncio.timeout_at(heartbeat_at):
+                        await moved.wait()
+    except HropeError as error:
+        yield f"event: problem\ndata: {wire.dumps(problem(error))}\n\n"

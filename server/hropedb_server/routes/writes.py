@@ -1,0 +1,255 @@
+"""Every write is an operation, or a batch of them."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from pydantic import Field, TypeAdapter
+from starlette.responses import Response
+from typing_extensions import TypedDict
+
+from hropedb.errors import AlreadyExistsError, ConflictError, InvalidInputError, NotFoundError
+from hropedb.protocol import operations as ops
+from hropedb.protocol import wire
+from hropedb.protocol.checks import looks_like_id
+from hropedb.protocol.validation import validate
+from hropedb.protocol.wire_operations import WHOLE_CONTENT, decode_operation, is_attachment
+from hropedb.rope.content import Kind, mixed_kinds
+from hropedb.versioning.commit import check_operations, kind_of_whole, note_kind
+from hropedb_server.http import bodies
+from hropedb_server.http.call import Call
+from hropedb_server.http.problems import with_status
+from hropedb_server.http.routing import Routes
+from hropedb_server.http.uploads import MEDIA_TYPES, Pieces, Uploads, raw_body
+from hropedb_server.routes import schemas, write_schemas
+
+routes = Routes("Writes")
+
+_KEY = {"Idempotency-Key": "A repeat within 24 hours gets the first result. Percent-decoded."}
+CONDITIONS = _KEY | {"If-Match": "The head that the writer last saw. 412 if the branch has moved."}
+_RAW: dict[str, Any] = {
+    "takes": list(MEDIA_TYPES.values()),
+    "answers": schemas.Snapshot,
+    "statuses": (200, 201),
+    "headers": CONDITIONS | {"If-None-Match": "With *, the document must be new."},
+}
+_write = partial(routes.add, right="write", answers=schemas.Snapshot, headers=CONDITIONS)
+_remove = partial(routes.add, "DELETE", right="write", statuses=(204,), headers=CONDITIONS)
+_BATCH = TypeAdapter(write_schemas.Batch)
+
+
+class OnBranch(schemas.Query):
+    branch: str = "main"
+
+
+class NotedQuery(schemas.Query):
+    author: str | None = None
+    message: str | None = None
+    meta: schemas.MetaText | None = None
+
+
+class PutQuery(OnBranch, NotedQuery):
+    kind: Kind | None = Field(None, description="Of a new document, whatever the Content-Type.")
+
+
+class RefQuery(NotedQuery):
+    name: str
+
+
+class DeleteQuery(NotedQuery):
+    purge: bool = Field(False, description="With no undo, and for gc to erase. Needs admin rights.")
+
+
+class Results(TypedDict):
+    snapshots: list[schemas.Snapshot | None]
+
+
+def expected_head(call: Call) -> str | None:
+    etag = call.headers.get("if-match", "*")
+    if etag == "*":
+        return None
+    if not looks_like_id(head := etag.removeprefix("W/").strip('"')):
+        raise with_status(ConflictError("If-Match is not one snapshot's id"), 412)
+    return head
+
+
+def _operation(call: Call, name: str, fields: Mapping[str, Any]) -> ops.Operation:
+    return decode_operation({"op": name, "doc": call.doc, "expect": expected_head(call), **fields})
+
+
+async def commit(call: Call, operations: Sequence[ops.Operation], status: int = 200) -> Response:
+    """Answers with the last operation's snapshot. A failed If-Match is 412, not just a conflict."""
+    try:
+        record = (await call.commit(operations))[-1]
+    except ConflictError as error:
+        is_stale = operations[0].expect is not None and operations[0].expect in str(error)
+        raise (with_status(error, 412) if is_stale else error) from None
+    if record is None:
+        return call.reply(None)
+    is_new = not record.parents and isinstance(operations[-1], ops.Write | ops.Append)
+    return call.reply(wire.encode_record(record), 201 if is_new else status, record.id)
+
+
+async def _do(call: Call, name: str, fields: Mapping[str, Any], status: int = 200) -> Response:
+    op = await call.compute(lambda: _operation(call, name, fields))
+    if isinstance(op, ops.Merge) and is_attachment(op.resolved):
+        raise _not_attached()
+    return await commit(call, [op], status)
+
+
+async def _receive(call: Call, name: str, query: PutQuery) -> Response:
+    must_exist, must_be_new = (call.headers.get(h) == "*" for h in ("if-match", "if-none-match"))
+    fields = vars(query) | {"content": "", "create": not must_exist, "fresh": must_be_new}
+    op: Any = _operation(call, "write" if must_be_new else name, fields)
+    check_operations([op])
+    async with Uploads(call) as uploads:
+        given, chunks = raw_body(call)
+        op.content = await uploads.receive(chunks, op.doc, given, op.kind)
+        try:
+            return await commit(call, [op])
+        except (AlreadyExistsError, NotFoundError) as error:
+            is_condition = must_exist or isinstance(error, AlreadyExistsError)
+            raise (with_status(error, 412) if is_condition else error) from None
+
+
+@routes.add("PUT", "/v1/docs/{doc}", "write", **_RAW)
+async def put(call: Call, query: PutQuery) -> Response:
+    """Create a document or replace a branch's content, from the raw body, streamed.
+
+    text/* and JSON are text, application/x-token-ids is tokens, and anything else is bytes.
+    """
+    return await _receive(call, "write", query)
+
+
+@_write("POST", "/v1/edits/{doc}")
+async def edit(call: Call, query: OnBranch, body: write_schemas.Edits) -> Response:
+    """Apply edits, as one snapshot."""
+    return await _do(call, "edit", {**vars(query), **body})
+
+
+@routes.add("POST", "/v1/batch", "read", takes=write_schemas.Batch, answers=Results, headers=_KEY)
+async def batch(call: Call) -> Response:
+    """Apply operations in order, all or nothing.
+
+    Each needs write rights to its document, but a check only read rights.
+    """
+    if "if-match" in call.headers:
+        raise InvalidInputError("a batch takes no If-Match: give its operations `expect`")
+    if call.media_type != wire.PIECES:
+        operations = await call.data(_decode_batch)
+        if await call.compute(lambda: any(map(_attachment_field, operations))):
+            raise _not_attached()
+        records = await call.commit(operations)
+    else:
+        pieces = Pieces(call)
+        head = await pieces.head()
+        operations = await call.compute(lambda: _decode_batch(bodies.parse_json(head)))
+        await call.compute(lambda: call.service.admit(operations, None))
+        async with Uploads(call) as uploads:
+            await _receive_attachments(operations, pieces, uploads)
+            records = await call.commit(operations)
+    return await call.compute(
+        lambda: call.reply({"snapshots": [r and wire.encode_record(r) for r in records]})
+    )
+
+
+def _decode_batch(data: object) -> list[ops.Operation]:
+    given: Any = validate(_BATCH, data, "the body")
+    return list(map(decode_operation, given["operations"]))
+
+
+def _attachment_field(op: ops.Operation) -> str | None:
+    return next((name for name in WHOLE_CONTENT if is_attachment(getattr(op, name, None))), None)
+
+
+def _not_attached() -> InvalidInputError:
+    return InvalidInputError(f"only a batch of the type {wire.PIECES} has attachments")
+
+
+async def _receive_attachments(
+    operations: Sequence[ops.Operation], pieces: Pieces, uploads: Uploads
+) -> None:
+    made: dict[str, Kind] = {}
+    for op in operations:
+        if field := _attachment_field(op):
+            given, asked = getattr(op, field), getattr(op, "kind", None)
+            kinds = given["attached"], asked, made.get(op.doc)
+            received = await uploads.receive(pieces.content(), op.doc, *kinds)
+            if given.get("kind", kind := kind_of_whole(received)) != kind:
+                raise mixed_kinds(given["kind"], kind)
+            setattr(op, field, received)
+        note_kind(op, made)
+
+
+@routes.add("POST", "/v1/appends/{doc}", "write", **_RAW)
+async def append(call: Call, query: PutQuery) -> Response:
+    """Create a document or add to a branch's end, from the raw body, streamed."""
+    return await _receive(call, "append", query)
+
+
+@_write("POST", "/v1/replacements/{doc}")
+async def replace(call: Call, query: OnBranch, body: write_schemas.Replacement) -> Response:
+    """Replace the one occurrence of some content."""
+    return await _do(call, "replace", {**vars(query), **body})
+
+
+@_write("POST", "/v1/merges/{doc}")
+async def merge(call: Call, query: OnBranch, body: write_schemas.Merge) -> Response:
+    """Merge by line, or fast-forward.
+
+    A conflict changes nothing, and its problem document has the `regions`.
+    """
+    return await _do(call, "merge", {**vars(query), **body})
+
+
+@_write("POST", "/v1/resets/{doc}")
+async def reset(call: Call, query: OnBranch, body: write_schemas.Reset) -> Response:
+    """Move a branch."""
+    return await _do(call, "reset", {**vars(query), **body})
+
+
+@_write("POST", "/v1/branches/{doc}", statuses=(201,))
+async def fork(call: Call, query: OnBranch, body: write_schemas.NewRef) -> Response:
+    """Make a branch at `at`, or else at the head of `branch`."""
+    return await _do(call, "fork", {**vars(query), **body}, 201)
+
+
+@_write("POST", "/v1/tags/{doc}", statuses=(201,))
+async def tag(call: Call, query: OnBranch, body: write_schemas.NewRef) -> Response:
+    """Make a tag at `at`, or else at the head of `branch`."""
+    return await _do(call, "fork", {**vars(query), **body, "is_tag": True}, 201)
+
+
+class BranchRemoval(NotedQuery):
+    name: str | None = None
+    branch: str | None = Field(None, description="Another name for `name`.")
+
+
+@_remove("/v1/branches/{doc}")
+async def delete_branch(call: Call, query: BranchRemoval) -> Response:
+    """Delete a branch. A document goes with its last branch or tag."""
+    if (query.name is None) == (query.branch is None):
+        raise InvalidInputError("give the branch's `name`")
+    return await _do(call, "remove", vars(query) | {"branch": query.name or query.branch or ""})
+
+
+@_remove("/v1/tags/{doc}")
+async def delete_tag(call: Call, query: RefQuery) -> Response:
+    """Delete a tag."""
+    return await _do(call, "remove", vars(query) | {"branch": query.name, "is_tag": True})
+
+
+class RestoreQuery(OnBranch, NotedQuery):
+    pass
+
+
+@_write("POST", "/v1/restores/{doc}")
+async def restore(call: Call, query: RestoreQuery) -> Response:
+    """Bring back a deleted branch or tag, and with it a deleted document."""
+    return await _do(call, "restore", vars(query))
+
+
+@_remove("/v1/docs/{doc}")
+async def delete_document(call: Call, query: DeleteQuery) -> Response:
+    """Delete every branch and tag of a document."""
+    return await _do(call, "delete", vars(query))

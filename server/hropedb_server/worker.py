@@ -1,0 +1,71 @@
+"""What the requests of one server process share. All that lasts is in the store."""
+
+import threading
+from typing import TYPE_CHECKING
+
+from hropedb.versioning.store import open_store
+from hropedb_server.auth.authenticator import Authenticator
+from hropedb_server.background.upkeep import Upkeep
+from hropedb_server.http.commits import Commits
+from hropedb_server.http.lanes import Lane
+from hropedb_server.settings import Settings
+
+if TYPE_CHECKING:
+    from hropedb.engines.tokenizer import Tokenizer
+    from hropedb.gateway.relay import Gateway
+
+
+def load_engines(settings: Settings) -> "tuple[Tokenizer | None, Gateway | None]":
+    tokenizer = gateway = None
+    if settings.tokenizer:
+        from hropedb.export import load_tokenizer
+
+        tokenizer = load_tokenizer(settings.tokenizer)
+    if settings.engines:
+        from hropedb.gateway.relay import Gateway
+
+        gateway = Gateway(
+            settings.engines,
+            key=settings.engine_key,
+            cache_tokens=settings.engine_cache_tokens,
+            tokenizer=tokenizer,
+        )
+    return tokenizer, gateway
+
+
+class Worker:
+    gateway: "Gateway"
+    """Only with an engine."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.tokenizer, gateway = load_engines(settings)
+        if gateway:
+            self.gateway = gateway
+        self.store = open_store(settings.store)
+        self.requests = self.held_bytes = 0
+        self.holding = threading.Lock()
+        self.is_draining = False
+        is_local = self.store.backend.single_writer  # a read of a folder waits for no network
+        self.quick = Lane("reads", 8, settings.max_requests, brief=is_local)
+        self.slow = Lane("slow requests", 4, 64)
+        self.parsing = Lane("large bodies", 1, settings.max_requests)
+        self.uploads = Lane("uploads", 4, settings.max_requests)
+        self._lookups = Lane("token checks", 2, settings.max_requests)
+        self.authenticator = Authenticator(self.store.backend, settings, self._lookups)
+        self.upkeep = Upkeep(self.store, settings)
+        self.commits = Commits(self.store.committer, settings.max_requests, self.upkeep.wake_feeds)
+
+    def drain(self) -> None:
+        """Ends the requests that would never end by themselves."""
+        self.is_draining = True
+        self.upkeep.wake_feeds()
+
+    async def close(self) -> None:
+        self.upkeep.close()
+        self.commits.close()
+        if self.settings.engines:
+            await self.gateway.aclose()
+        for lane in (self.quick, self.slow, self.parsing, self.uploads, self._lookups):
+            lane.close()
+        self.store.close()
