@@ -1,4 +1,4 @@
-"""Snapshots, parents and refs in SQL, for search. It follows the log, and holds nothing unique."""
+"""An index of snapshots, parents and refs in SQL, for search. It is derived from the log."""
 
 from collections.abc import Callable
 from functools import partial
@@ -19,8 +19,8 @@ class _Database(Protocol):
     def run(self, work: Callable[[Connection], T], write: bool) -> T:
         """One transaction, on tables of the newest revision. `work` may run again."""
 
-    def replace_after(self, compact: Callable[[], None], catch_up: Callable[[], None]) -> None:
-        """Calls both, so as to leave no free space and no deleted row."""
+    def compact(self, compact: Callable[[], None], catch_up: Callable[[], None]) -> None:
+        """Compacts the store and rebuilds the catalog, in the order that this database needs."""
 
     def close(self) -> None: ...
 
@@ -34,7 +34,7 @@ def _open(location: Path | str) -> _Database:
 
 
 class Catalog:
-    """Threads and processes may share one. No commit ever waits for it."""
+    """Thread-safe, and shared between processes. No commit ever waits for it."""
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
@@ -44,7 +44,7 @@ class Catalog:
         return self._backend.read(lambda reader: reader.last_position())
 
     def _target(self) -> int:
-        """The position of every write that returned before this call."""
+        """A log position that covers every write that returned before this call."""
         self._backend.settle_log()
         return self._last_position()
 
@@ -63,7 +63,7 @@ class Catalog:
 
         def attempt(connection: Connection) -> list[T]:
             progress = Progress.load(connection)
-            is_current = progress.reaches(target) and self._backend.read(progress.is_of)
+            is_current = progress.reaches(target) and self._backend.read(progress.follows_from)
             return [work(connection)] if is_current else []
 
         while not (done := self._database.run(attempt, write=False)):
@@ -81,9 +81,9 @@ class Catalog:
             except UnlistedPrefixError as error:
                 self._database.run(partial(_list_prefix, prefix=error.args[0]), write=True)
 
-    def replace_after(self, compact: Callable[[], None]) -> None:
-        """`compact` is the backend's, which may delete the catalog."""
-        self._database.replace_after(compact, self.catch_up)
+    def compact(self, compact: Callable[[], None]) -> None:
+        """Runs the backend's `compact`, and leaves no deleted row in the catalog either."""
+        self._database.compact(compact, self.catch_up)
 
     def close(self) -> None:
         self._database.close()

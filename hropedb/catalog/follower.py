@@ -27,7 +27,11 @@ _SAVE_PROGRESS = tables.progress.update()
 
 
 class Progress(NamedTuple):
-    """`mark` stands for the log's entry at `position`. `scanned_to` is set during a rebuild."""
+    """How far the catalog has followed the log.
+
+    `mark` is a hash of the log's entry at `position`. During a rebuild, `scanned_to` is the last
+    document scanned.
+    """
 
     store: bytes | None
     position: int
@@ -42,8 +46,8 @@ class Progress(NamedTuple):
     def reaches(self, position: int) -> bool:
         return self.scanned_to is None and self.position >= position
 
-    def is_of(self, reader: Reader) -> bool:
-        """Whether the log goes on from here. It does not once a backup has been restored."""
+    def follows_from(self, reader: Reader) -> bool:
+        """Whether the store's log continues this progress. A restored backup's does not."""
         return (
             self.store == log.identity(reader)
             and log.floor(reader) <= self.position <= reader.last_position()
@@ -69,7 +73,7 @@ _Found = dict[tuple[int, str], SnapshotRow]
 
 
 def _read(reader: Reader, wanted: Iterable[tuple[Document, str]], depth: int = 1) -> _Found:
-    """Those snapshots, and their first parents to that depth. Naming damage is left to verify."""
+    """Reads snapshots, and their first parents to that depth. Skips damaged ones."""
     found: _Found = {}
     for doc, key in wanted:
         with suppress(CorruptionError):
@@ -93,7 +97,7 @@ class Follower:
         progress = before = Progress.load(self._connection, lock=True)
         is_there = False
         for _ in range(_PAGES_PER_STEP):
-            if not self._read(progress.is_of):
+            if not self._read(progress.follows_from):
                 self._rows.clear()
                 self._rows = Rows(self._connection)
                 self._backend.settle_log()
@@ -175,7 +179,7 @@ class Follower:
         """Adds snapshots, and the ancestors that came without a move of their own."""
         docs = {doc.number: doc for doc, _ in wanted}
         found, reach = self._read(partial(_read, wanted=wanted)) if wanted else {}, 1
-        while placed := self._rows.lacking(found.values()):
+        while placed := self._rows.missing(found.values()):
             named = {(entry.doc, parent) for entry, _ in placed for parent in entry.record.parents}
             beyond = [(docs[number], key) for number, key in named - found.keys()]
             # The longer a gap has proved to be, the further back each round looks.

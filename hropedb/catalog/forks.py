@@ -18,7 +18,7 @@ def _renew() -> None:
 
 
 @contextmanager
-def holding_off_fork() -> Iterator[None]:
+def blocking_fork() -> Iterator[None]:
     lock, holder = _lock, object()
     try:
         lock.acquire_shared(holder)

@@ -11,7 +11,7 @@ from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
 from hropedb import forking
 from hropedb.catalog import tables
-from hropedb.catalog.forks import holding_off_fork
+from hropedb.catalog.forks import blocking_fork
 from hropedb.errors import UnavailableError
 from hropedb.storage.postgres import connections, schema
 from hropedb_migrations import CATALOG
@@ -52,7 +52,7 @@ class PostgresTables:
         return connection
 
     def run(self, work: Callable[[Connection], T], write: bool) -> T:
-        with holding_off_fork(), self._server.translating():
+        with blocking_fork(), self._server.translating():
             if not self._is_upgraded:
                 schema.upgrade(self._server, CATALOG)
                 self._is_upgraded = True
@@ -73,8 +73,8 @@ class PostgresTables:
         except PoolTimeoutError:
             raise UnavailableError(f"the catalog at {self._server.name} is busy") from None
 
-    def replace_after(self, compact: Callable[[], None], catch_up: Callable[[], None]) -> None:
-        """The backend rewrites these tables with its own, so they are rebuilt first."""
+    def compact(self, compact: Callable[[], None], catch_up: Callable[[], None]) -> None:
+        """Rebuilds the catalog first, since the backend rewrites its tables with the store's."""
         self.run(lambda c: c.execute(tables.progress.update().values(store=None)), write=True)
         catch_up()
         compact()

@@ -38,7 +38,7 @@ class SnapshotRow(NamedTuple):
 
     @staticmethod
     def of(doc: int, record: Record) -> "SnapshotRow":
-        """The time is within SQL's integers, whatever the clock of the machine that made it."""
+        """Clamps the time to SQL's integers, since another machine's clock may have set it."""
         return SnapshotRow(
             doc, record, min(max(record.time_us, 0), _LATEST_US), tables.digest(record.id)
         )
@@ -75,7 +75,7 @@ class Rows:
             statement = _deletion(table, len(keys[0]), self._connection.dialect)
             self._connection.exec_driver_sql(statement, keys)
 
-    def _having(self, table: TableClause, key: str, values: Iterable[Any], *wanted: str) -> Any:
+    def _select_in(self, table: TableClause, key: str, values: Iterable[Any], *wanted: str) -> Any:
         for page in _pages(values):
             query = select(*(table.c[name] for name in wanted)).where(table.c[key].in_(page))
             yield from self._connection.execute(query).all()
@@ -85,7 +85,7 @@ class Rows:
             self._connection.execute(table.delete())
 
     def add_documents(self, names: Mapping[int, str]) -> None:
-        known = {number for (number,) in self._having(documents, "number", names, "number")}
+        known = {number for (number,) in self._select_in(documents, "number", names, "number")}
         self._insert(documents, [item for item in names.items() if item[0] not in known])
 
     def move_refs(self, moves: Iterable[Move]) -> None:
@@ -113,19 +113,19 @@ class Rows:
         return int(self._connection.scalar(select(func.max(table.c.number))) or 0) + 1
 
     def _author_numbers(self, names: set[str]) -> dict[str | None, int]:
-        numbers = {name: n for n, name in self._having(authors, "name", names, "number", "name")}
+        numbers = {name: n for n, name in self._select_in(authors, "name", names, "number", "name")}
         if unknown := sorted(names - numbers.keys()):
             added = list(enumerate(unknown, self.next_number(authors)))
             self._insert(authors, added)
             numbers.update((name, number) for number, name in added)
         return numbers
 
-    def lacking(self, entries: Collection[SnapshotRow]) -> list[tuple[SnapshotRow, int]]:
-        """Those that are not here, oldest first, each with a tie that is free."""
+    def missing(self, entries: Collection[SnapshotRow]) -> list[tuple[SnapshotRow, int]]:
+        """The snapshots that the catalog lacks, oldest first, each with an unused `tie`."""
         newest_us = self._connection.scalar(_NEWEST_US) if entries else None
         times = {e.time_us for e in entries if newest_us is not None and e.time_us <= newest_us}
         known, free = set(), defaultdict[int, int](int)
-        for time_us, tie, *identity in self._having(
+        for time_us, tie, *identity in self._select_in(
             snapshots, "time_us", times, "time_us", "tie", "doc", "digest"
         ):
             known.add(tuple(identity))
@@ -140,7 +140,7 @@ class Rows:
     def add_snapshots(
         self, placed: list[tuple[SnapshotRow, int]], parents: Mapping[tuple[int, str], SnapshotRow]
     ) -> None:
-        """`placed` comes from `lacking`. A parent that `parents` omits has been pruned."""
+        """`placed` comes from `missing`. A parent that `parents` omits has been pruned."""
         names = {entry.record.note.author for entry, _ in placed}
         author_numbers = self._author_numbers({name for name in names if name is not None})
         hash_meta = cache(tables.hash_meta)
@@ -168,7 +168,7 @@ class Rows:
         self._insert(postings, sorted(terms))
 
     def snapshots_of(self, doc: int) -> Iterator[Sequence[Any]]:
-        """In pages, which may be removed meanwhile."""
+        """A document's snapshot rows, in pages. The caller may remove them as it goes."""
         s, after = snapshots.c, (-1, 0)
         query = select(s.time_us, s.tie, s.digest, s.author, s.terms).where(s.doc == doc)
         query = query.order_by(s.time_us, s.tie).limit(PAGE_SIZE)

@@ -52,7 +52,7 @@ def _number_of(connection: Connection, table: Any, name: str) -> int | None:
 
 
 def list_prefix(connection: Connection, prefix: str) -> None:
-    """Needs the catalog's write lock."""
+    """Adds postings for every snapshot under a prefix. Needs the catalog's write lock."""
     if _number_of(connection, prefixes, prefix) is None:
         number, s = Rows(connection).next_number(prefixes), snapshots.c
         connection.execute(prefixes.insert().values(number=number, name=prefix))
@@ -63,7 +63,7 @@ def list_prefix(connection: Connection, prefix: str) -> None:
 
 
 class _Index(NamedTuple):
-    """The rows of `table` for which `walk` holds. `check` says the same, and uses no index."""
+    """One condition: `walk` selects rows of `table` by an index, and `check` without one."""
 
     table: Any
     walk: Condition
@@ -138,12 +138,12 @@ class Search:
         ).order_by(time_us.desc(), tie.desc())
 
     def _density(self, connection: Connection, index: _Index) -> int:
-        """The sparser an index, the further back in time a fixed number of its rows reach."""
+        """How far back in time a fixed number of the index's rows reach. Lower is sparser."""
         query = self._in_order(select(index.table.c.time_us).where(index.walk), index.table)
         return int(connection.scalar(query.offset(_PROBE_DEPTH).limit(1)) or 0)
 
     def _indexes(self, connection: Connection) -> list[_Index] | None:
-        """None if nothing can match."""
+        """An index for each condition, or None if nothing can match."""
         indexes = list(map(_by_term, self._terms[:_MAX_TERMS_IN_SQL]))
         doc = self._doc
         if doc is None and self._prefix:

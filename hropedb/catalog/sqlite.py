@@ -16,9 +16,9 @@ from typing import TypeVar
 from sqlalchemy import Connection, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError, MultipleResultsFound, NoResultFound
 
-from hropedb.catalog.forks import holding_off_fork
+from hropedb.catalog.forks import blocking_fork
 from hropedb.errors import UnavailableError
-from hropedb.storage.paths import or_make, share_owner
+from hropedb.storage.paths import copy_owner, open_or_create
 from hropedb_migrations import CATALOG
 
 T = TypeVar("T")
@@ -32,7 +32,7 @@ _DAMAGE = (
     sqlite3.SQLITE_MISMATCH,
 )
 # SQLite has no checksums, and lets any column hold any type.
-_ODD_ROWS = (
+_MALFORMED_ROW_ERRORS = (
     NoResultFound,
     MultipleResultsFound,
     UnicodeDecodeError,
@@ -42,7 +42,7 @@ _ODD_ROWS = (
 )
 
 
-class _UnfitError(Exception):
+class _UnusableError(Exception):
     """The file is missing, damaged, or at another revision."""
 
 
@@ -54,11 +54,11 @@ class SqliteFile:
         )
 
     def _connect(self) -> sqlite3.Connection:
-        connection = sqlite3.connect(self._path, _BUSY_SECONDS, isolation_level=None)
+        connection = sqlite3.connect(self._path, timeout=_BUSY_SECONDS, isolation_level=None)
         try:
             connection.executescript(
                 "PRAGMA page_size = 1024; PRAGMA cache_size = -16384;"
-                "PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON"
+                "PRAGMA synchronous = NORMAL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON"
             )
         except BaseException:
             connection.close()
@@ -68,52 +68,52 @@ class SqliteFile:
     @contextmanager
     def _locked(self, mode: int) -> Iterator[None]:
         try:
-            with holding_off_fork(), FileIO(self._lock_path, opener=or_make) as lock:
+            with blocking_fork(), FileIO(self._lock_path, opener=open_or_create) as lock:
                 fcntl.flock(lock, mode)
                 yield
         except OSError as error:
             raise UnavailableError(f"the catalog at {self._path}: {error.strerror}") from None
 
     @contextmanager
-    def _judging(self) -> Iterator[None]:
+    def _classifying_errors(self) -> Iterator[None]:
         try:
             yield
-        except _ODD_ROWS as error:
-            raise _UnfitError(error) from None
+        except _MALFORMED_ROW_ERRORS as error:
+            raise _UnusableError(error) from None
         except (DBAPIError, sqlite3.Error) as error:
             cause = getattr(error, "orig", error)
             if getattr(cause, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF in _DAMAGE:
-                raise _UnfitError(cause) from None
+                raise _UnusableError(cause) from None
             raise UnavailableError(f"the catalog at {self._path}: {cause}") from None
 
     def _transact(self, work: Callable[[Connection], T], migrate: bool = False) -> T:
-        with self._judging(), self._engine.begin() as connection:
+        with self._classifying_errors(), self._engine.begin() as connection:
             connection.exec_driver_sql("BEGIN")
             if migrate and _is_older(connection):
                 CATALOG.upgrade(connection)
-                share_owner(self._path, self._path.parent.stat())
+                copy_owner(self._path, self._path.parent.stat())
             if _revision(connection) != CATALOG.newest:
-                raise _UnfitError("it is of another revision")
+                raise _UnusableError("it is of another revision")
             return work(connection)
 
     def run(self, work: Callable[[Connection], T], write: bool) -> T:
         with self._locked(fcntl.LOCK_EX if write else fcntl.LOCK_SH):
             try:
                 return self._transact(work)
-            except _UnfitError:
+            except _UnusableError:
                 pass
         with self._locked(fcntl.LOCK_EX):
             try:
                 return self._transact(work, migrate=True)  # or another has mended it
-            except _UnfitError:
+            except _UnusableError:
                 for path in self._path.parent.glob(f"{self._path.name}*"):
                     path.unlink(missing_ok=True)
             try:
                 return self._transact(work, migrate=True)
-            except _UnfitError as error:
+            except _UnusableError as error:
                 raise UnavailableError(f"the catalog at {self._path}: {error}") from None
 
-    def replace_after(self, compact: Callable[[], None], catch_up: Callable[[], None]) -> None:
+    def compact(self, compact: Callable[[], None], catch_up: Callable[[], None]) -> None:
         with self._locked(fcntl.LOCK_EX):
             compact()
         catch_up()

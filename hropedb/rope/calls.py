@@ -1,4 +1,4 @@
-"""What every call into the C core shares: owning its handles, and raising its errors."""
+"""Helpers for calls into the C core: freeing its handles, and raising its errors."""
 
 import threading
 from collections.abc import Callable
@@ -14,16 +14,16 @@ FINGERPRINT_SIZE = 32
 _host = threading.local()
 
 
-class Work(NamedTuple):
-    """Nodes that this thread has hashed, and looked into. Tests count these, and not seconds."""
+class NodeCounts(NamedTuple):
+    """How many nodes this thread has hashed and visited. Tests assert on these, not on time."""
 
     hashed: int
     visited: int
 
 
-def work_done() -> Work:
+def work_done() -> NodeCounts:
     work = lib.hrope_work_done()
-    return Work(work.hashed, work.visited)
+    return NodeCounts(work.hashed, work.visited)
 
 
 def _keep_host_error(_: type, error: BaseException | None, __: TracebackType | None) -> None:
@@ -55,7 +55,7 @@ def failure() -> BaseException:
             return CorruptionError("a stored node is malformed, or disagrees with its parent")
 
 
-def own(pointer: Any, free: Callable[[Any], None]) -> Any:
+def with_finalizer(pointer: Any, free: Callable[[Any], None]) -> Any:
     if not pointer:
         raise failure()
     return ffi.gc(pointer, free)
@@ -66,7 +66,8 @@ def check(succeeded: bool) -> None:
         raise failure()
 
 
-def counted(result: int) -> int:
+def check_count(result: int) -> int:
+    """Returns the result of a C call that gives a negative number on failure, or raises."""
     check(result >= 0)
     return result
 

@@ -90,7 +90,7 @@ def check_fit(given: Kind, kind: Kind) -> None:
 
 
 def check_cast(given: Kind, kind: Kind) -> None:
-    """Where a kind is asked for by name, bytes may become any kind, and any kind bytes."""
+    """Checks a conversion to a kind that was asked for: only to or from bytes is allowed."""
     if given != kind and "bytes" not in (given, kind):
         raise mixed_kinds(given, kind)
 

@@ -5,12 +5,18 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from hropedb.rope._native import ffi, lib
-from hropedb.rope.calls import FINGERPRINT_SIZE, check, counted, own
-from hropedb.rope.tree import RopeTree
+from hropedb.rope.calls import (
+    FINGERPRINT_SIZE,
+    check,
+    check_count,
+    split_fingerprints,
+    with_finalizer,
+)
+from hropedb.rope.tree import Builder, RopeTree
 
 
 def new_cache(capacity_bytes: int) -> Any:
-    return own(lib.hrope_cache_new(capacity_bytes), lib.hrope_cache_free)
+    return with_finalizer(lib.hrope_cache_new(capacity_bytes), lib.hrope_cache_free)
 
 
 class PackBody:
@@ -21,7 +27,7 @@ class PackBody:
     def __init__(self, body: bytes) -> None:
         self._body = body  # the C side borrows it
         self.size_bytes = len(body)
-        self.pointer = own(lib.hrope_pack_open(body, len(body)), lib.hrope_pack_free)
+        self.pointer = with_finalizer(lib.hrope_pack_open(body, len(body)), lib.hrope_pack_free)
 
     @property
     def memory_bytes(self) -> int:
@@ -30,14 +36,14 @@ class PackBody:
     def supply(self, cache: Any, hints: "array[int]", fingerprints: bytes, found: Any) -> int:
         """For each pair (i, slot) of `hints`, sets found[i] if the slot holds fingerprint i."""
         pairs = ffi.from_buffer("uint32_t[]", hints)
-        return counted(
+        return check_count(
             lib.hrope_pack_supply(
                 self.pointer, cache or ffi.NULL, pairs, len(hints) // 2, fingerprints, found
             )
         )
 
 
-def probe(count: int, fill: Callable[[Any], object]) -> list[bool]:
+def which_found(count: int, fill: Callable[[Any], object]) -> list[bool]:
     """Lets `fill` supply `count` nodes, and says which of them it found."""
     found = ffi.new("hrope *[]", count)
     try:
@@ -54,7 +60,7 @@ _uninitialised = ffi.new_allocator(should_clear_after_alloc=False)
 def pack_few(tree: RopeTree, most: int, cache: Any) -> tuple[bytes, bytes] | None:
     """If a tree's new nodes are few, caches them and returns their pack and fingerprints."""
     out = _uninitialised("uint8_t[]", most << 13)
-    size = counted(lib.hrope_pack_few(tree.node, most, cache, out))
+    size = check_count(lib.hrope_pack_few(tree.node, most, cache, out))
     if not size:
         return None
     written, body_start = ffi.buffer(out, size), 1 + out[0] * FINGERPRINT_SIZE
@@ -67,7 +73,7 @@ class Batch:
     __slots__ = ("pointer",)
 
     def __init__(self) -> None:
-        self.pointer = own(lib.hrope_batch_new(), lib.hrope_batch_free)
+        self.pointer = with_finalizer(lib.hrope_batch_new(), lib.hrope_batch_free)
 
     def __len__(self) -> int:
         return int(lib.hrope_batch_count(self.pointer))
@@ -86,9 +92,17 @@ class Batch:
         """Adds the nodes of `tree` that are not stored."""
         check(lib.hrope_batch_add_rope(self.pointer, tree.node))
 
+    def drain(self, builder: Builder) -> list[bytes]:
+        """Moves the builder's finished nodes here. Returns the roots of all it has finished."""
+        check(lib.hrope_builder_drain(builder.pointer, self.pointer))
+        count = lib.hrope_builder_frontier(builder.pointer, ffi.NULL)
+        roots = ffi.new("uint8_t[]", count * FINGERPRINT_SIZE)
+        lib.hrope_builder_frontier(builder.pointer, roots)
+        return split_fingerprints(ffi.buffer(roots)[:])
+
     def add_pack(self, pack: PackBody) -> int:
         """Returns how many of its nodes could not be decoded."""
-        return counted(lib.hrope_batch_add_pack(self.pointer, pack.pointer))
+        return check_count(lib.hrope_batch_add_pack(self.pointer, pack.pointer))
 
     def fingerprints(self) -> bytes:
         out = ffi.new("uint8_t[]", len(self) * FINGERPRINT_SIZE)

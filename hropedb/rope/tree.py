@@ -3,11 +3,18 @@
 from array import array
 from collections.abc import Callable, Iterator
 from io import BytesIO
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from hropedb.errors import InvalidInputError
 from hropedb.rope._native import ffi, lib
-from hropedb.rope.calls import FINGERPRINT_SIZE, check, counted, failure, own, split_fingerprints
+from hropedb.rope.calls import (
+    FINGERPRINT_SIZE,
+    check,
+    check_count,
+    failure,
+    split_fingerprints,
+    with_finalizer,
+)
 from hropedb.rope.content import (
     KINDS,
     Edits,
@@ -21,9 +28,6 @@ from hropedb.rope.content import (
     utf8,
 )
 
-if TYPE_CHECKING:
-    from hropedb.rope.packing import Batch
-
 _ITEM, _BYTE, _LINE = lib.HROPE_ITEM, lib.HROPE_BYTE, lib.HROPE_LINE
 _UNITS: dict[Kind, dict[str | None, int]] = {
     "text": {None: _ITEM, "char": _ITEM, "byte": _BYTE, "utf16": lib.HROPE_UTF16, "line": _LINE},
@@ -32,11 +36,11 @@ _UNITS: dict[Kind, dict[str | None, int]] = {
 }
 _ITEM_NAMES: dict[Kind, str] = {"text": "character", "bytes": "byte", "tokens": "token"}
 _SEARCH_BYTES = 4 << 20
-_with_finalizer, _release = ffi.gc, lib.hrope_release
+_ffi_gc, _release = ffi.gc, lib.hrope_release
 
 
 class Source:
-    """Where stored trees get their nodes. It serves one thread, for as long as `fetch` works."""
+    """Loads stored nodes, from `cache` or else through `fetch`. For one thread and transaction."""
 
     __slots__ = ("_kept", "pointer")
 
@@ -77,7 +81,7 @@ class RopeTree:
     def __init__(self, node: Any, source: Source = MEMORY) -> None:
         if not node:
             raise failure()
-        self.node = _with_finalizer(node, _release)
+        self.node = _ffi_gc(node, _release)
         self.source = source
         self.kind: Kind = KINDS[node.kind]
 
@@ -141,7 +145,7 @@ class RopeTree:
         return _write_failure(self.kind)
 
     def measure(self, unit: str | None = None) -> int:
-        return counted(lib.hrope_length(self.source.pointer, self.node, self._unit(unit)))
+        return check_count(lib.hrope_length(self.source.pointer, self.node, self._unit(unit)))
 
     def seek(self, offset: int, unit: str | None = None) -> int:
         """The byte at which `offset` units have passed."""
@@ -152,7 +156,7 @@ class RopeTree:
 
     def rank(self, offset_bytes: int, unit: str | None = None) -> int:
         """How many whole units end at or before that byte."""
-        return counted(
+        return check_count(
             lib.hrope_rank(self.source.pointer, self.node, offset_bytes, self._unit(unit))
         )
 
@@ -171,7 +175,7 @@ class RopeTree:
         return start, self.size_bytes if stop is None else stop
 
     def read(self, start_bytes: int, stop_bytes: int) -> bytes:
-        return filled(stop_bytes - start_bytes, lambda out: self.read_into(out, start_bytes))
+        return fill_bytes(stop_bytes - start_bytes, lambda out: self.read_into(out, start_bytes))
 
     def read_into(self, out: memoryview, start_bytes: int) -> None:
         with ffi.from_buffer("uint8_t[]", out) as to:
@@ -200,7 +204,7 @@ class RopeTree:
         if other.kind != self.kind:
             raise mixed_kinds(self.kind, other.kind)
         source = self.source.pointer or other.source.pointer
-        return counted(lib.hrope_lcp(source, self.node, other.node, unit, order))
+        return check_count(lib.hrope_lcp(source, self.node, other.node, unit, order))
 
     def slice(self, start_bytes: int, stop_bytes: int) -> "RopeTree":
         return Builder(self.kind).feed(self, start_bytes, stop_bytes, last=True).finish()
@@ -266,21 +270,21 @@ class RopeTree:
 
 
 class Builder:
-    """Makes the canonical tree of all that it is given, in order. It is spent after an error."""
+    """Builds the canonical tree of all that it is given, in order. Unusable after an error."""
 
-    __slots__ = ("_builder", "_source", "_written_bytes", "kind")
+    __slots__ = ("_source", "_written_bytes", "kind", "pointer")
 
     def __init__(self, kind: Kind) -> None:
         self.kind = kind
-        self._builder = own(lib.hrope_builder_new(KINDS.index(kind)), lib.hrope_builder_free)
+        self.pointer = with_finalizer(
+            lib.hrope_builder_new(KINDS.index(kind)), lib.hrope_builder_free
+        )
         self._source = MEMORY
         self._written_bytes = 0
 
     def write(self, data: bytes | memoryview) -> "Builder":
         """`data` must hold whole characters or tokens."""
-        if not lib.hrope_builder_write(
-            self._builder, ffi.from_buffer("uint8_t[]", data), len(data)
-        ):
+        if not lib.hrope_builder_write(self.pointer, ffi.from_buffer("uint8_t[]", data), len(data)):
             raise _write_failure(self.kind, self._written_bytes)
         self._written_bytes += len(data)
         return self
@@ -299,19 +303,11 @@ class Builder:
             self._source = tree.source
         stop = tree.size_bytes if stop_bytes is None else stop_bytes
         source = tree.source.pointer
-        check(lib.hrope_builder_feed(self._builder, source, tree.node, start_bytes, stop, last))
+        check(lib.hrope_builder_feed(self.pointer, source, tree.node, start_bytes, stop, last))
         return self
 
-    def drain(self, batch: "Batch") -> list[bytes]:
-        """Moves the finished nodes to `batch`. Returns the roots of all that were ever moved."""
-        check(lib.hrope_builder_drain(self._builder, batch.pointer))
-        count = lib.hrope_builder_frontier(self._builder, ffi.NULL)
-        roots = ffi.new("uint8_t[]", count * FINGERPRINT_SIZE)
-        lib.hrope_builder_frontier(self._builder, roots)
-        return split_fingerprints(ffi.buffer(roots)[:])
-
     def finish(self) -> RopeTree:
-        return RopeTree(lib.hrope_builder_finish(self._builder, self._source.pointer), self._source)
+        return RopeTree(lib.hrope_builder_finish(self.pointer, self._source.pointer), self._source)
 
 
 def kind_of_content(content: "Flat | RopeTree") -> Kind:
@@ -328,8 +324,8 @@ def as_tree(content: "Flat | RopeTree", kind: Kind) -> RopeTree:
     return content
 
 
-def filled(size: int, fill: Callable[[memoryview], None]) -> bytes:
-    """Bytes that `fill` writes in place. BytesIO hands its buffer over without a copy."""
+def fill_bytes(size: int, fill: Callable[[memoryview], None]) -> bytes:
+    """Makes `size` bytes, which `fill` writes in place. BytesIO returns them without a copy."""
     buffer = BytesIO(bytes(size))
     fill(buffer.getbuffer())
     return buffer.getvalue()

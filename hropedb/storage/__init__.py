@@ -7,6 +7,8 @@ Hazards:
   descriptor of `lock.mdb` drops locks that protect its reads. Copy a live store with `backup`.
 - `fork()` waits for the transactions in progress, and the child reopens the store on first use.
 - A commit whose process is killed inside LMDB's last write may show only after the next write.
+- On macOS, LMDB's write lock is a semaphore that outlives a holder who is killed. Other processes'
+  writes then wait until every process has closed the store.
 - Transactions are short, and never span a caller's code, since a long reader stops LMDB from
   reusing pages. Uploads and streamed reads hold a pin between their transactions instead.
 """

@@ -1,7 +1,7 @@
-"""The one interface between versioning and a place to keep things.
+"""The interface that versioning uses to store things, which both backends implement.
 
 A backend stores what it is given and applies no rules of its own. Names and keys list in the order
-of their UTF-8 bytes. Its failures are `UnavailableError` or `CorruptionError`.
+of their UTF-8 bytes. It raises `UnavailableError` or `CorruptionError`.
 """
 
 from array import array
@@ -41,7 +41,7 @@ class Search(Enum):
 
 
 class NewPack(NamedTuple):
-    """A loose pack is the few nodes of one commit, and waits to be packed with others."""
+    """A pack to be stored. A loose one holds one commit's nodes, until it is merged with others."""
 
     blob: bytes
     fingerprints: bytes  # of each slot, joined
@@ -49,7 +49,7 @@ class NewPack(NamedTuple):
 
 
 class Location(NamedTuple):
-    """Where nodes probably are: pairs (index of the fingerprint, slot). The caller checks."""
+    """A pack that probably holds wanted nodes. `hints` are pairs (index in the request, slot)."""
 
     pack: int
     loose: bool
@@ -58,17 +58,17 @@ class Location(NamedTuple):
 
 
 class Reader(Protocol):
-    """One consistent view. Its iterators die with it."""
+    """A read transaction: one consistent view. Its iterators are invalid once it ends."""
 
     def document(self, name: str) -> Document | None: ...
 
     def documents(self, prefix: str, after: str, limit: int) -> list[Document]:
-        """Deleted ones too."""
+        """Documents with that prefix, by name, from after `after`. Includes deleted ones."""
 
     def ref(self, doc: Document, name: str) -> Ref | None: ...
 
     def refs(self, doc: Document, after: str, limit: int) -> list[Ref]:
-        """Deleted ones too."""
+        """Branches and tags, by name, from after `after`. Includes deleted ones."""
 
     def snapshot(self, doc: Document, snapshot_id: str) -> Record | None: ...
 
@@ -79,7 +79,7 @@ class Reader(Protocol):
         """A ref's moves, newest first, from the one that precedes its move at position `before`."""
 
     def changes(self, after: int, limit: int) -> list[Move]:
-        """The log in order. No entry ever turns up before one that has been read."""
+        """Log entries after that position, in order. None ever appears behind one already read."""
 
     def last_position(self) -> int:
         """The highest position that the log ever had, or 0."""
@@ -94,7 +94,7 @@ class Reader(Protocol):
         """Looks up joined fingerprints. `held` are packs whose blobs need not be sent."""
 
     def pack_numbers(self, loose: bool, after: int, limit: int) -> list[int]:
-        """In order of age. The number of a committed pack that is not loose is never used again."""
+        """Oldest first. A committed pack's number is never reused, unless it was loose."""
 
     def pack(self, number: int) -> bytes | None: ...
 
@@ -112,7 +112,7 @@ class Writer(Reader, Protocol):
     def set_kind(self, doc: Document, kind: Kind | None) -> Document: ...
 
     def add_snapshot(self, doc: Document, snapshot_id: str, body: bytes) -> None:
-        """Does nothing new if the snapshot is there."""
+        """Stores a snapshot's record. Storing it twice is harmless."""
 
     def move_ref(self, doc: Document, ref: Ref, action: Action, note: Note) -> None:
         """Sets the ref, and logs the move."""
@@ -122,7 +122,7 @@ class Writer(Reader, Protocol):
     def drop_snapshots(self, doc: Document, keys: Collection[str]) -> None: ...
 
     def drop_changes(self, positions: Collection[int]) -> None:
-        """Each is a prune entry, or a move of which no older move of that ref is to be kept."""
+        """Deletes log entries. A ref's moves must be deleted oldest first."""
 
     def drop_ref(self, doc: Document, name: str) -> None:
         """Forgets the ref and all of its moves."""
@@ -138,7 +138,7 @@ class Writer(Reader, Protocol):
         """`fingerprints` are those it was added with, or None if damage has hidden them."""
 
     def wants_packing(self) -> bool:
-        """Whether this write's loose packs have made a pile worth packing."""
+        """Whether, with this write, there are enough loose packs to merge and compress."""
 
 
 class Backend(Protocol):
@@ -149,16 +149,16 @@ class Backend(Protocol):
     """The SQLite file, or the PostgreSQL URL, of the catalog."""
 
     def read(self, work: Callable[[Reader], T]) -> T:
-        """`work` may run again, and must not start another transaction."""
+        """Runs `work` in a read transaction. It may be retried, and must not start another."""
 
     def write(self, work: Callable[[Writer], T], locks: Collection[str] = ()) -> T:
-        """Like `read`. All of it is on disk when this returns, and none of it if `work` raises."""
+        """Like `read`, but what `work` writes is durable on return, and undone if it raises."""
 
     def settle_log(self) -> None:
         """Makes every write that has returned visible to `changes` and `last_position`."""
 
     def collecting(self) -> AbstractContextManager[object]:
-        """Held by one gc or verify at a time, across processes, and freed if its holder dies."""
+        """The lock that a gc or verify holds, across processes. A holder that dies frees it."""
 
     def check_keys(self) -> None:
         """Raises if damage to a key may hide rows from the listings that gc and verify go by."""

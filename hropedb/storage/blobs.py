@@ -13,31 +13,31 @@ if TYPE_CHECKING:
 
 MAX_BODY_BYTES = 16 << 20
 
-_ZSTD, _SETTLED = 1, 2
+_ZSTD, _FINAL = 1, 2
 _HEADER_SIZE = 5
 
 
-class Effort(Enum):
-    """The zstd level."""
+class ZstdLevel(Enum):
+    """FAST for uploads, MEDIUM for merging loose packs, HIGH for gc."""
 
-    QUICK = 1
-    STEADY = 2
-    TIGHT = 16
+    FAST = 1
+    MEDIUM = 2
+    HIGH = 16
 
 
 class _Codecs(threading.local):
     """zstd's contexts are slow to make and not safe to share, so each thread keeps its own."""
 
     def __init__(self) -> None:
-        self._compressors: dict[Effort, ZstdCompressor] = {}
+        self._compressors: dict[ZstdLevel, ZstdCompressor] = {}
         self._decompressor: ZstdDecompressor | None = None
 
-    def compress(self, body: bytes, effort: Effort) -> bytes:
+    def compress(self, body: bytes, level: ZstdLevel) -> bytes:
         import zstandard
 
-        compressor = self._compressors.get(effort) or zstandard.ZstdCompressor(effort.value)
-        if effort is not Effort.TIGHT:  # whose tables take tens of megabytes
-            self._compressors[effort] = compressor
+        compressor = self._compressors.get(level) or zstandard.ZstdCompressor(level.value)
+        if level is not ZstdLevel.HIGH:  # whose tables take tens of megabytes
+            self._compressors[level] = compressor
         return compressor.compress(body)
 
     def decompress(self, frame: memoryview) -> bytes:
@@ -56,11 +56,11 @@ class _Codecs(threading.local):
 _codecs = _Codecs()
 
 
-def seal(body: bytes, effort: Effort, settled: bool = False) -> bytes:
-    """`settled` tells gc that there is nothing to gain from compressing this pack again."""
-    flags, payload = _SETTLED * settled, body
+def encode(body: bytes, level: ZstdLevel, final: bool = False) -> bytes:
+    """Compresses a body, if that pays. `final` tells gc not to compress this pack again."""
+    flags, payload = _FINAL * final, body
     # A cheaper pass goes first, so that no time is spent on what will not compress.
-    for attempt in (Effort.STEADY, effort) if effort is Effort.TIGHT else (effort,):
+    for attempt in (ZstdLevel.MEDIUM, level) if level is ZstdLevel.HIGH else (level,):
         frame = _codecs.compress(body, attempt)
         if len(frame) > 0.97 * len(body):
             break
@@ -69,7 +69,7 @@ def seal(body: bytes, effort: Effort, settled: bool = False) -> bytes:
     return _framed(flags, payload)
 
 
-def raw(body: bytes) -> bytes:
+def encode_uncompressed(body: bytes) -> bytes:
     return _framed(0, body)
 
 
@@ -78,8 +78,8 @@ def _framed(flags: int, payload: bytes) -> bytes:
     return head + zlib.crc32(payload, zlib.crc32(head)).to_bytes(4, "little") + payload
 
 
-def unseal(blob: bytes) -> PackBody:
-    """Skips the checksum: each node is checked by its fingerprint, and the rest may be sound."""
+def decode(blob: bytes) -> PackBody:
+    """The body of a stored pack. It skips the CRC, since each node is checked by its hash."""
     if len(blob) <= _HEADER_SIZE:
         raise CorruptionError("a pack is cut short")
     if blob[0] & _ZSTD:
@@ -92,5 +92,5 @@ def is_intact(blob: bytes) -> bool:
     return checksum.to_bytes(4, "little") == blob[1:_HEADER_SIZE]
 
 
-def is_settled(blob: bytes) -> bool:
-    return bool(blob[0] & _SETTLED)
+def is_final(blob: bytes) -> bool:
+    return bool(blob[0] & _FINAL)

@@ -15,7 +15,7 @@ from hropedb.rope.calls import split_fingerprints
 from hropedb.rope.packing import Batch
 from hropedb.storage import paging, pins
 from hropedb.storage.backend import EVERYTHING, PACKING, Backend, NewPack, Reader, Space, Writer
-from hropedb.storage.blobs import Effort
+from hropedb.storage.blobs import ZstdLevel
 from hropedb.storage.nodes import Nodes, is_full_size, quick_packs, repack
 from hropedb.storage.reachability import (
     Reachability,
@@ -76,7 +76,7 @@ def _pack_all_loose(backend: Backend, nodes: Nodes) -> None:
     newest = max(paging.pack_numbers(backend.read, loose=True), default=0)
     last: int | None = 0
     while last is not None and last < newest:
-        last = backend.write(nodes.pack_loose, [PACKING])
+        last = backend.write(nodes.pack_loose_step, [PACKING])
 
 
 class _Collector:
@@ -158,11 +158,11 @@ class _Collector:
         # History gains much from a wide window and a high level. Uploads would only get slower.
         groups = {
             True: _Group(quick_packs, [], Batch()),
-            False: _Group(partial(repack, effort=Effort.TIGHT), [], Batch()),
+            False: _Group(partial(repack, level=ZstdLevel.HIGH), [], Batch()),
         }
         for pack in read_packs(self._backend, packs):
             names = split_fingerprints(pack.nodes.fingerprints())
-            is_upload = pack.is_settled and is_full_size(pack.body_bytes)
+            is_upload = pack.is_final and is_full_size(pack.body_bytes)
             is_large = pack.stored_bytes >= _SMALL_STORED_BYTES or (
                 pack.body_bytes >= _MERGED_BODY_BYTES // 2
             )
@@ -183,7 +183,7 @@ class _Collector:
     def _can_stay(self, pack: ScannedPack, names: list[bytes]) -> bool:
         """Other copies of its nodes will be dropped, so the index must lead to these."""
         return (
-            pack.is_settled
+            pack.is_final
             and all(map(self._is_wanted, names))
             and all(self._backend.read(lambda reader: find_indexed(reader, pack)))
         )
@@ -205,7 +205,7 @@ class _Collector:
             )
             for pack in group.packs:
                 writer.drop_pack(pack.number, pack.nodes.fingerprints() if pack.is_intact else None)
-            writer.add_packs(fresh + repack(revived, Effort.STEADY))
+            writer.add_packs(fresh + repack(revived, ZstdLevel.MEDIUM))
 
         self._backend.write(swap, [EVERYTHING])
         self._keep([name for name in names if self._reachability.is_reached(name)])

@@ -1,7 +1,8 @@
-"""For those who follow the change log, such as the catalog.
+"""What readers of the change log, such as the catalog, need to know about it.
 
-gc drops old entries, but always leaves each ref's last move. A follower that has fallen behind the
-floor may have missed a deletion, and must start again from the documents themselves.
+gc drops old entries, but always leaves each ref's last move. The *floor* is the highest position
+that it has dropped. A reader that is behind the floor may have missed a deletion, and must start
+again from the documents themselves.
 """
 
 from hropedb.errors import CorruptionError
@@ -17,13 +18,13 @@ def floor(reader: Reader) -> int:
 
 
 def raise_floor(writer: Writer, position: int) -> None:
-    """Only the collector does this, so it needs no lock."""
+    """Records that entries up to `position` may be gone. Only gc calls it, so it takes no lock."""
     if position > floor(writer):
         writer.set_value(Space.SETTINGS, _FLOOR, b"%d" % position)
 
 
 def check(backend: Backend) -> None:
-    """Raises if damage hides a row, or a ref that the log names: gc would take it for garbage."""
+    """Raises `CorruptionError` if damage hides a row or a ref, whose data gc would then drop."""
 
     def check_page(reader: Reader, after: int) -> list[Move]:
         moves = reader.changes(after, paging.PAGE_SIZE)

@@ -1,4 +1,4 @@
-"""Nodes in and out of packs, over any backend."""
+"""Reads nodes from packs and writes them into packs, over any backend."""
 
 import threading
 from collections.abc import Callable, Collection, Iterable
@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 from hropedb import forking
 from hropedb.errors import CorruptionError
 from hropedb.rope.calls import FINGERPRINT_SIZE
-from hropedb.rope.packing import Batch, PackBody, new_cache, pack_few, probe
+from hropedb.rope.packing import Batch, PackBody, new_cache, pack_few, which_found
 from hropedb.rope.tree import RopeTree, Source
 from hropedb.storage import blobs
 from hropedb.storage.backend import PACKING, Backend, Location, NewPack, Reader, Search, Writer
-from hropedb.storage.blobs import Effort
+from hropedb.storage.blobs import ZstdLevel
 
 NODE_CACHE_BYTES = 64 << 20
 PACK_CACHE_BYTES = 24 << 20
@@ -22,8 +22,8 @@ LOOSE_BYTES = 64 << 10
 """A commit's nodes stay loose up to this size."""
 
 _UNCHECKED_NODES = 8  # so few cost less to write than to look for; packing drops the repeats
-_SMALL_PILE_PACKS = 128
-_PILE_PACK_BYTES = 192 << 10  # a read that misses the caches decompresses this much
+_LOOSE_PACKS_LEFT = 128
+_HISTORY_PACK_BYTES = 192 << 10  # a read that misses the caches decompresses this much
 _PACKING_STEP_BYTES = 2 << 20
 
 Mapper = Callable[[Callable[[Any], NewPack], list[Any]], Iterable[NewPack]]
@@ -35,7 +35,7 @@ class MissingNodeError(CorruptionError):
 
 
 class Prepared(NamedTuple):
-    """The packs that store `batch`, so long as the packs in `relied_on` still hold the rest."""
+    """New packs for `batch`. Its other nodes were left out because `relied_on` packs hold them."""
 
     batch: Batch
     packs: Iterable[NewPack]
@@ -49,11 +49,11 @@ class Nodes:
         self,
         node_cache_bytes: int = NODE_CACHE_BYTES,
         pack_cache_bytes: int = PACK_CACHE_BYTES,
-        most_packs: int = 128,
+        max_packs: int = 128,
     ) -> None:
         self.written = 0
         self._cache_bytes = node_cache_bytes
-        self._pack_cache_bytes, self._most_packs = pack_cache_bytes, most_packs
+        self._pack_cache_bytes, self._max_packs = pack_cache_bytes, max_packs
         self._inherited: list[Any] = []
         self._start()
         forking.watch(self)
@@ -69,7 +69,7 @@ class Nodes:
         self._start()
 
     def source(self, reader: Reader, uncommitted: Collection[int] = ()) -> Source:
-        """`uncommitted` packs stay out of the cache: an abort frees their numbers for reuse."""
+        """Loads nodes through `reader`. It caches no `uncommitted` pack, which may be undone."""
         return Source(self._cache, partial(self._fetch, reader, uncommitted))
 
     def _fetch(
@@ -97,7 +97,7 @@ class Nodes:
 
     def _body(self, location: Location, held: dict[int, PackBody], keep: bool) -> PackBody | None:
         try:
-            body = held[location.pack] if location.blob is None else blobs.unseal(location.blob)
+            body = held[location.pack] if location.blob is None else blobs.decode(location.blob)
         except CorruptionError:
             return None  # another pack may have the node
         if keep and not location.loose:
@@ -110,13 +110,16 @@ class Nodes:
         self._packs[number] = body
         if old is not body:
             self._packs_bytes += body.memory_bytes - (old.memory_bytes if old else 0)
-        while self._packs_bytes > self._pack_cache_bytes or len(self._packs) > self._most_packs:
+        while self._packs_bytes > self._pack_cache_bytes or len(self._packs) > self._max_packs:
             self._packs_bytes -= self._packs.pop(next(iter(self._packs))).memory_bytes
 
     def _without_stored(
         self, reader: Reader, batch: Batch, search: Search
     ) -> tuple[Batch, set[int]]:
-        """A node counts as stored only once it has been read back, so a write also mends damage."""
+        """The nodes that the store lacks, and the packs that hold the others.
+
+        A node counts as stored only once it has been read back, so a write also repairs damage.
+        """
         fingerprints, packs = batch.fingerprints(), set()
 
         def look_up(found: Any) -> None:
@@ -125,7 +128,7 @@ class Nodes:
                 if body and body.supply(None, location.hints, fingerprints, found):
                     packs.add(location.pack)
 
-        stored = probe(len(batch), look_up)
+        stored = which_found(len(batch), look_up)
         return (batch.select(not is_stored for is_stored in stored) if packs else batch), packs
 
     def prepare(self, reader: Reader, batch: Batch, each: Mapper = map) -> Prepared:
@@ -162,18 +165,18 @@ class Nodes:
             return [_loose_pack(*bodies[0])]
         return each(_quick_pack, bodies)
 
-    def pack_pile(self, backend: Backend) -> None:
-        """As many steps as it takes: one commit may leave thousands, and a read scans them all."""
+    def pack_loose(self, backend: Backend) -> None:
+        """Merges loose packs until few are left. A read may have to scan them all."""
 
         def step(writer: Writer) -> bool:
-            self.pack_loose(writer)
-            return len(writer.pack_numbers(True, 0, _SMALL_PILE_PACKS)) == _SMALL_PILE_PACKS
+            self.pack_loose_step(writer)
+            return len(writer.pack_numbers(True, 0, _LOOSE_PACKS_LEFT)) == _LOOSE_PACKS_LEFT
 
         while backend.write(step, [PACKING]):
             pass
 
-    def pack_loose(self, writer: Writer) -> int | None:
-        """One bounded step, under the PACKING lock. Returns the last pack that it looked at."""
+    def pack_loose_step(self, writer: Writer) -> int | None:
+        """Merges the oldest loose packs, under the PACKING lock. Returns the last one's number."""
         batch, last, size = Batch(), None, 0
         for last in writer.pack_numbers(True, 0, 1024):
             blob = writer.pack(last)
@@ -183,25 +186,25 @@ class Nodes:
             if not blobs.is_intact(blob):
                 writer.add_packs([NewPack(blob, b"", loose=False)])
             with suppress(CorruptionError):
-                batch.add_pack(blobs.unseal(blob))
+                batch.add_pack(blobs.decode(blob))
             writer.drop_pack(last, None)
             if (size := size + len(blob)) > _PACKING_STEP_BYTES:
                 break
         fresh, _ = self._without_stored(writer, batch, Search.PACKED)
-        bodies = fresh.bodies(_PILE_PACK_BYTES)
+        bodies = fresh.bodies(_HISTORY_PACK_BYTES)
         writer.add_packs(
-            [NewPack(blobs.seal(b, Effort.STEADY), names, False) for b, names in bodies]
+            [NewPack(blobs.encode(b, ZstdLevel.MEDIUM), names, False) for b, names in bodies]
         )
         return last
 
 
 def _loose_pack(body: bytes, fingerprints: bytes) -> NewPack:
-    return NewPack(blobs.raw(body), fingerprints, True)
+    return NewPack(blobs.encode_uncompressed(body), fingerprints, True)
 
 
 def _quick_pack(cut: tuple[bytes, bytes]) -> NewPack:
     body, fingerprints = cut
-    blob = blobs.seal(body, Effort.QUICK, settled=is_full_size(len(body)))
+    blob = blobs.encode(body, ZstdLevel.FAST, final=is_full_size(len(body)))
     return NewPack(blob, fingerprints, loose=False)
 
 
@@ -214,10 +217,10 @@ def is_full_size(body_bytes: int) -> bool:
     return 0.9 * PACK_BYTES < body_bytes < 1.1 * PACK_BYTES
 
 
-def repack(batch: Batch, effort: Effort) -> list[NewPack]:
-    """Puts versions of the same regions into one compression window, level by level."""
+def repack(batch: Batch, level: ZstdLevel) -> list[NewPack]:
+    """Puts versions of the same regions into one compression window, sorted by tree level."""
     batch.group_by_level()
     return [
-        NewPack(blobs.seal(body, effort, settled=effort is Effort.TIGHT), fingerprints, loose=False)
+        NewPack(blobs.encode(body, level, final=level is ZstdLevel.HIGH), fingerprints, loose=False)
         for body, fingerprints in batch.bodies(blobs.MAX_BODY_BYTES - (1 << 20))
     ]

@@ -1,4 +1,4 @@
-"""Folders as users name them, and files that one user makes in another's."""
+"""Helpers for paths and file ownership."""
 
 import os
 from contextlib import suppress
@@ -13,13 +13,13 @@ def user_path(location: str | os.PathLike[str]) -> Path:
         return Path(location)
 
 
-def or_make(path: str, flags: int) -> int:
-    """An opener for a file that may not be there yet. A lock needs only the right to read it."""
+def open_or_create(path: str, flags: int) -> int:
+    """An `opener` that creates a missing file even for reading, which is enough to lock it."""
     return os.open(path, flags | os.O_CREAT, 0o666)
 
 
-def share_owner(path: Path, model: os.stat_result) -> None:
-    """If root makes a file, the store's owner must not be locked out."""
+def copy_owner(path: Path, model: os.stat_result) -> None:
+    """Gives a file the owner of `model`, so that one made by root does not lock that owner out."""
     with suppress(PermissionError):
         os.chown(path, -1, model.st_gid)
         os.chown(path, model.st_uid, -1)

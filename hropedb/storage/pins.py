@@ -1,8 +1,8 @@
-"""Roots that no snapshot holds yet, or any more: those of uploads and streamed reads in progress.
+"""Pins keep gc from dropping the nodes of uploads and streamed reads that are in progress.
 
-While a collection runs, every new root, pinned or committed, is also queued for it. The collector
-empties that queue in the very transaction in which it deletes. So a write may reuse any stored
-node, however long it has been unreachable.
+While gc runs, every new root, pinned or committed, is also queued for it. gc empties that queue in
+the same transaction in which it deletes. So a write may reuse any stored node, however long it has
+been unreachable.
 """
 
 import os
@@ -21,32 +21,33 @@ LEASE_US = 3600 * 1_000_000
 COLLECTOR = b"collector"
 
 
-def announce(writer: Writer, roots: Iterable[bytes]) -> None:
+def queue_for_gc(writer: Writer, roots: Iterable[bytes]) -> None:
+    """Tells a running gc, if there is one, that these trees are now in use."""
     if writer.value(Space.SETTINGS, COLLECTOR) is not None:
         for root in roots:
             writer.set_value(Space.NEW_ROOTS, root, b"")
 
 
-class Held(NamedTuple):
+class PinRecord(NamedTuple):
     key: bytes
     expires_us: int
     roots: list[bytes]
     docs: list[str]
 
 
-def all_pins(reader: Reader) -> list[Held]:
+def all_pins(reader: Reader) -> list[PinRecord]:
     pages = paging.values(paging.within(reader), Space.PINS)
-    return [Held(key, *unpack(value, "a pin")) for page in pages for key, value in page]
+    return [PinRecord(key, *unpack(value, "a pin")) for page in pages for key, value in page]
 
 
-def holds(reader: Reader, doc: str) -> bool:
+def is_document_pinned(reader: Reader, doc: str) -> bool:
     """Whether a pin keeps every snapshot of that document."""
     return any(doc in pin.docs and pin.expires_us > now_us() for pin in all_pins(reader))
 
 
 class Pin:
     def __init__(self, backend: Backend, key: bytes | None = None) -> None:
-        """With the `key` of another `Pin`, this is the same pin."""
+        """Makes a new pin, or, given `key`, a second handle on an existing one."""
         self._backend = backend
         self.key = key or os.urandom(16)
         self._renewed_us = now_us() if key else 0
@@ -66,18 +67,18 @@ class Pin:
 
     def roots(self, reader: Reader) -> list[bytes]:
         value = reader.value(Space.PINS, self.key)
-        return [] if value is None else Held(self.key, *unpack(value, "a pin")).roots
+        return [] if value is None else PinRecord(self.key, *unpack(value, "a pin")).roots
 
     def hold(
         self, writer: Writer, roots: Sequence[bytes], docs: Sequence[str] = (), is_new: bool = False
     ) -> None:
-        """Keeps the trees of `roots`, and every snapshot of `docs`. Call `held` once committed."""
+        """Pins `roots`, and every snapshot of `docs`. Call `confirm` after the commit."""
         if not is_new:
             self.check(writer)
         writer.set_value(Space.PINS, self.key, pack((now_us() + LEASE_US, roots, docs)))
-        announce(writer, roots)
+        queue_for_gc(writer, roots)
 
-    def held(self) -> None:
+    def confirm(self) -> None:
         self._renewed_us = now_us()
 
     def drop(self, writer: Writer) -> None:

@@ -30,7 +30,7 @@ class ScannedPack(NamedTuple):
     stored_bytes: int
     body_bytes: int
     is_intact: bool
-    is_settled: bool
+    is_final: bool
 
 
 def _read_pack(reader: Reader, number: int) -> ScannedPack | None:
@@ -39,10 +39,10 @@ def _read_pack(reader: Reader, number: int) -> ScannedPack | None:
         return None
     nodes, body_bytes, is_intact = Batch(), 0, False
     with suppress(CorruptionError):
-        body = blobs.unseal(blob)
+        body = blobs.decode(blob)
         body_bytes, is_intact = body.size_bytes, not nodes.add_pack(body) and blobs.is_intact(blob)
     return ScannedPack(
-        number, nodes, len(blob), body_bytes, is_intact, is_intact and blobs.is_settled(blob)
+        number, nodes, len(blob), body_bytes, is_intact, is_intact and blobs.is_final(blob)
     )
 
 

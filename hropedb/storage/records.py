@@ -10,7 +10,7 @@ import msgpack
 
 from hropedb.errors import CorruptionError
 from hropedb.rope.content import KINDS, Kind
-from hropedb.storage.recent import Recent
+from hropedb.storage.bounded_cache import BoundedCache
 
 FORMAT_VERSION = 1
 
@@ -47,7 +47,7 @@ def with_checksum(body: bytes) -> bytes:
 
 
 def checked(row: bytes, what: str) -> bytes:
-    """Undoes `with_checksum`."""
+    """Strips the checksum that `with_checksum` added. Raises `CorruptionError` if it is wrong."""
     if zlib.crc32(body := row[:-4]).to_bytes(4) != row[-4:]:
         raise CorruptionError(f"{what} is damaged")
     return body
@@ -99,7 +99,7 @@ class Move(NamedTuple):
     note: Note
 
 
-_records = Recent[tuple[str, bytes], "Record"](128)
+_records = BoundedCache[tuple[str, bytes], "Record"](128)
 
 
 class Record(NamedTuple):
@@ -132,7 +132,7 @@ class Record(NamedTuple):
     def sealed(self) -> "tuple[Record, bytes]":
         """This record with the id that it hashes to, and its body."""
         stored = self.doc, self.body()
-        return _records.note(stored, Record(snapshot_id(*stored), *self[1:])), stored[1]
+        return _records.put(stored, Record(snapshot_id(*stored), *self[1:])), stored[1]
 
     @staticmethod
     def from_body(doc: str, body: bytes, id_prefix: str) -> "Record":
@@ -141,7 +141,7 @@ class Record(NamedTuple):
         snapshot = record.id if record else snapshot_id(doc, body)
         if not snapshot.startswith(id_prefix):
             raise CorruptionError(f"snapshot {id_prefix} of {doc!r} is damaged")
-        return record or _records.note((doc, body), _decode(snapshot, doc, body))
+        return record or _records.put((doc, body), _decode(snapshot, doc, body))
 
 
 def _decode(snapshot: str, doc: str, body: bytes) -> Record:

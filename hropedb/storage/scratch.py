@@ -1,4 +1,4 @@
-"""A mapping that may outgrow memory, for walks over a whole store."""
+"""A dictionary that spills to a temporary file, for walks over a whole store."""
 
 from hashlib import sha256
 from tempfile import NamedTemporaryFile
@@ -44,7 +44,7 @@ class _File:
 
 
 class Scratch:
-    """Bytes by key. Recent items are in a dictionary, and the rest in a temporary file."""
+    """Bytes by key. BoundedCache items are in a dictionary, and the rest in a temporary file."""
 
     def __init__(self) -> None:
         self._recent: dict[bytes, bytes] = {}

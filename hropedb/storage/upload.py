@@ -1,4 +1,4 @@
-"""Content of any size, stored a step at a time before the commit that names it."""
+"""Stores large content in several transactions, before the commit that refers to it."""
 
 from functools import partial
 from typing import NamedTuple, Self
@@ -63,7 +63,7 @@ class Upload:
 
     def _drain(self) -> None:
         known, earlier_roots = len(self._step), self._roots
-        self._roots = self._builder.drain(self._step)
+        self._roots = self._step.drain(self._builder)
         newest = self._prepare(known)
         if len(self._parts) == _PARTS:  # these are stored while the newest is compressed
             self._store(self._take_parts(), earlier_roots)
@@ -71,7 +71,7 @@ class Upload:
         self._parts.append(newest)
 
     def _prepare(self, start: int) -> Prepared:
-        """Of the step's nodes, those from `start` on."""
+        """Looks for duplicates among the step's nodes from `start` on, and compresses the rest."""
         part = self._step.select(bytes(start) + b"\1" * (len(self._step) - start))
         self._unprepared_bytes = 0
         return self._backend.read(partial(self._nodes.prepare, batch=part, each=self._helper.map))
@@ -87,7 +87,7 @@ class Upload:
             self._nodes.add_prepared(writer, parts)
 
         self._backend.write(add)
-        self._pin.held()
+        self._pin.confirm()
 
     def finish(self) -> Staged:
         tree, known = self._builder.write(self._cut_short).finish(), len(self._step)

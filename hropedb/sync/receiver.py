@@ -72,7 +72,7 @@ class StorePeer(Sender):
             raise
         if wants_packing:
             with suppress(HropeError, MemoryError):  # the next write tries again
-                nodes.pack_pile(backend)
+                nodes.pack_loose(backend)
 
     def move(self, lease: bytes, heads: list[Head], backfilled: list[str]) -> list[str | None]:
         docs = {head.doc for head in bounded(heads)}
@@ -197,7 +197,7 @@ class _Arrival:
         self.nodes.add_tree(tree)
         self._trees[Origin(record.doc, record.id)] = tree
         self._writer.add_snapshot(doc, record.id, record.body())
-        pins.announce(self._writer, [tree.fingerprint])
+        pins.queue_for_gc(self._writer, [tree.fingerprint])
 
     def _document(self, record: Record) -> Document:
         """A new one is left as if deleted, so that nobody sees it until it has a branch."""

@@ -19,7 +19,7 @@ def hash_content(
         data = memoryview(cut_short + piece)
         size = whole_items(data, kind)
         cut_short = bytes(data[size:])
-        builder.write(data[:size]).drain(batch := Batch())
+        (batch := Batch()).drain(builder.write(data[:size]))
         note(batch)
     root, batch = builder.write(cut_short).finish(), Batch()
     batch.add_tree(root)

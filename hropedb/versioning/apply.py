@@ -88,7 +88,7 @@ class Applier:
         record, body = record.sealed()
         self._new_packs += self._nodes.add_tree(self.writer, tree)
         self.writer.add_snapshot(doc, record.id, body)
-        pins.announce(self.writer, (bytes.fromhex(record.fingerprint),))
+        pins.queue_for_gc(self.writer, (bytes.fromhex(record.fingerprint),))
         return record
 
     def _commit(

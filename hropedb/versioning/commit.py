@@ -217,7 +217,7 @@ class Committer:
         if wants_packing:
             # The commit has landed whatever happens here, and the next one tries again.
             with suppress(HropeError, MemoryError):
-                self._nodes.pack_pile(self._backend)
+                self._nodes.pack_loose(self._backend)
         return True
 
 

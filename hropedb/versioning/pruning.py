@@ -157,7 +157,7 @@ class _Pruner:
         doc = survivors.doc
 
         def drop(writer: Writer) -> int:
-            if pins.holds(writer, doc.name):
+            if pins.is_document_pinned(writer, doc.name):
                 return 0
             survivors.mark(writer)
             if dead := [key for key in keys if key not in survivors]:
@@ -183,7 +183,9 @@ class _Pruner:
 
         def forget_document(writer: Writer) -> None:
             is_bare = writer.document(doc.name) == doc and not writer.refs(doc, "", 1)
-            if is_bare and not pins.holds(writer, doc.name):  # else a sync is filling it
+            if is_bare and not pins.is_document_pinned(
+                writer, doc.name
+            ):  # else a sync is filling it
                 writer.drop_document(doc)
                 writer.log_prune(doc, now_us())
 

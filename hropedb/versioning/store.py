@@ -248,7 +248,7 @@ class Store:
         return collect_garbage(self.backend, self.nodes, dry_run)
 
     def compact(self) -> None:
-        self._catalog.replace_after(self.backend.compact)
+        self._catalog.compact(self.backend.compact)
 
     def backup(self, folder: str) -> None:
         self.backend.backup(user_path(folder))

@@ -71,7 +71,7 @@ class _Reading:
         if is_first or self._pin.is_held:
             with suppress(UnavailableError):  # a full disk must not stop a read
                 self._backend.write(hold)
-                self._pin.held()
+                self._pin.confirm()
 
     def _read(self, reader: Reader, start: int, stop: int) -> bytes:
         try:

@@ -1,6 +1,6 @@
-"""Alembic migrations, in two lines: the catalog's tables, and a PostgreSQL store's own.
+"""Alembic migrations, in two series: the catalog's tables, and a PostgreSQL store's own.
 
-Alembic is slow to import, so each line's newest revision is named here, and `upgrade` is called
+Alembic is slow to import, so each series' newest revision is named here, and `upgrade` is called
 only when a database is at another.
 """
 
@@ -20,8 +20,8 @@ os.register_at_fork(
 )
 
 
-class Line(NamedTuple):
-    """Revisions are numbers of four digits, so they compare as text."""
+class MigrationSeries(NamedTuple):
+    """The migrations of one set of tables. Revisions have four digits, so they compare as text."""
 
     name: str
     newest: str
@@ -49,5 +49,5 @@ class Line(NamedTuple):
             command.upgrade(config, self.newest)
 
 
-CATALOG = Line("catalog", "0001")
-STORE = Line("store", "0001")
+CATALOG = MigrationSeries("catalog", "0001")
+STORE = MigrationSeries("store", "0001")

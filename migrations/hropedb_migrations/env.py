@@ -1,4 +1,4 @@
-"""Run by Alembic, on the connection that `Line.upgrade` gives it."""
+"""Run by Alembic, on the connection that `MigrationSeries.upgrade` gives it."""
 
 from alembic import context
 

@@ -13,7 +13,7 @@ PATIENCE_SECONDS = 120  # after which a wait is taken for a deadlock
 
 SMALL_STEPS = {
     "storage.folder.overlay._MAX_ENTRIES": 5,
-    "storage.folder.loose._PILE_MAX_PACKS": 4,
+    "storage.folder.loose._MAX_PACKS": 4,
     "storage.nodes.LOOSE_BYTES": 4000,
     "storage.nodes.PACK_BYTES": 6000,
     "storage.upload.STEP_BYTES": 10_000,

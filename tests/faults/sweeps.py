@@ -17,7 +17,7 @@ from tests.faults.support import child, contents, noise, shrink_steps, sound_con
 
 
 def fill(db):
-    """Packed and loose nodes, garbage, and a journal and a pile that are about to overflow."""
+    """Packed and loose nodes, garbage, and enough of both that the next commit packs."""
     db.put("gone", noise(5000))
     db.put("a", prose(6000))
     db.delete("gone", purge=True)

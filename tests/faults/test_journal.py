@@ -10,7 +10,7 @@ import pytest
 import hropedb
 from hropedb import CorruptionError
 from hropedb.protocol.operations import Append
-from hropedb.storage.folder import journal
+from hropedb.storage.folder import system
 from hropedb.versioning.commit import Request
 from tests.faults.support import child, noise, sound_contents
 
@@ -24,14 +24,14 @@ class Disk:
         self.folder, self.cuts, self.acknowledged = folder, [], 0
         self.synced = self._journal()
         self._chance = random.Random(0)
-        real_sync = journal._sync
+        real_sync = system.sync
 
-        def sync(descriptor):
+        def sync(descriptor, with_metadata=False):
             self.cut()
             real_sync(descriptor)
             self.synced = self._journal()
 
-        monkeypatch.setattr(journal, "_sync", sync)
+        monkeypatch.setattr(system, "sync", sync)
 
     def _journal(self):
         return (self.folder / "data.journal").read_bytes()
@@ -128,7 +128,7 @@ def test_a_data_file_older_than_its_journal_is_refused(folder, filled):
 def test_an_entry_is_hidden_while_it_syncs_and_lands_once_its_writer_dies(embedded):
     def write(pipe):
         embedded.put("other", "")
-        journal._sync = lambda _: pipe.send("syncing") or pipe.recv()
+        system.sync = lambda _: pipe.send("syncing") or pipe.recv()
         embedded.append("doc", "b")
 
     main = embedded.create("doc", "a")
@@ -162,7 +162,7 @@ def test_an_exception_after_the_sync_does_not_make_a_group_land_twice(embedded, 
 
     main = embedded.create("doc", "")
     group = [Request([Append("doc", "main", content=letter)], None) for letter in "ab"]
-    monkeypatch.setattr(journal, "_sync", time_out)
+    monkeypatch.setattr(system, "sync", time_out)
     with pytest.raises(ZeroDivisionError):
         embedded._service.committer.run(group)
     with pytest.raises(hropedb.UnavailableError, match="may have landed"):

@@ -31,7 +31,7 @@ def stopped(start, monkeypatch):
     def commit_when_told(writer):
         if events := vars(here).pop("events", None):
             writer._send_entries()
-            events[0].backend = writer._session.ask("SELECT pg_backend_pid()")[0][0]
+            events[0].backend = writer._session.query("SELECT pg_backend_pid()")[0][0]
             events[0].set()
             assert events[1].wait(PATIENCE)
         commit(writer)

@@ -1,4 +1,4 @@
-"""Writing a store out afresh, in key order: full pages, no free ones, and nothing deleted."""
+"""Copies a store into a new data file, for compact and backup. The copy has no free pages."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,8 +9,8 @@ import lmdb
 from hropedb.storage.folder.files import (
     DATA_FILE,
     NEW_DATA_FILE,
+    copy_permissions,
     new_data_file,
-    share_rights,
 )
 from hropedb.storage.folder.tables import Tables
 
@@ -25,7 +25,7 @@ def copy_store(tables: Tables, source: Path, folder: Path) -> Path:
     status = (source / DATA_FILE).stat()
     try:
         with new_data_file(path, 2 * status.st_size) as (env, copy):
-            share_rights(path, status)
+            copy_permissions(path, status)
             _append(env, copy.table, tables.table.scan(b""))
             _append(env, copy.packs, txn.cursor(dbs.packs).iternext())
             _append(env, copy.node_index, txn.cursor(dbs.node_index).iternext())

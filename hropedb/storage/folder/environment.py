@@ -18,13 +18,13 @@ from hropedb.storage.folder.files import (
     LOCK_FILE,
     Files,
     open_files,
-    sync_path,
     used_bytes,
 )
-from hropedb.storage.folder.journal import JOURNAL_FILE, UnsettledError, erase, may_have_landed
+from hropedb.storage.folder.journal import JOURNAL_FILE, RetryReadError, erase, may_have_landed
 from hropedb.storage.folder.shared_lock import SharedLock
+from hropedb.storage.folder.system import IS_MACOS, sync_path
 from hropedb.storage.folder.tables import Tables
-from hropedb.storage.paths import or_make
+from hropedb.storage.paths import open_or_create
 
 T = TypeVar("T")
 
@@ -47,7 +47,7 @@ class Environment:
         self._lock_files: WeakSet[FileIO] = WeakSet()
         self._files: Files | None = None
         self._opened: list[Any] = []
-        self._attachment: int | None = None
+        self._folder_lock: int | None = None
         self._writes = 0
 
     def run(self, work: Callable[[Tables], T], write: bool) -> T:
@@ -59,12 +59,12 @@ class Environment:
                 self.lock.acquire_shared(holder)
                 if self._files:
                     return self._transact(self._files, work, write)
-            except UnsettledError:
+            except RetryReadError:
                 recover, failed_checks = None, failed_checks + 1
             except lmdb.MapFullError:
                 recover = self._grow
             except lmdb.MapResizedError:
-                recover = self._fit
+                recover = self._remap
             except lmdb.PanicError:  # a write of the header failed, and LMDB must start afresh
                 recover = self._shut_down
             except (lmdb.Error, OSError) as error:
@@ -92,6 +92,8 @@ class Environment:
                 result = work(tables := Tables(txn, files, True))
                 tables.table.flush()
                 is_committing = True
+            if IS_MACOS and tables.table.must_fold:
+                files.env.sync(True)  # LMDB's O_DSYNC leaves its header in the drive's cache
         except lmdb.Error as error:
             if not is_committing or type(error) is not lmdb.Error:
                 raise
@@ -105,7 +107,7 @@ class Environment:
         return self._files.env.reader_check() if self._files else 0
 
     def _exclusively(self, work: Callable[[], None]) -> None:
-        """Keeps this process's other threads out."""
+        """Runs `work` while no other thread of this process is in a transaction."""
 
         def attempt() -> None:
             try:
@@ -121,8 +123,8 @@ class Environment:
             raise UnavailableError(f"the connection to {self.folder} is closed")
         self._shut_down()
         try:
-            self._attachment = os.open(self.folder, os.O_RDONLY)
-            fcntl.flock(self._attachment, mode)
+            self._folder_lock = os.open(self.folder, os.O_RDONLY)
+            fcntl.flock(self._folder_lock, mode)
             self._files, self._writes = open_files(self.folder, self._opened), 0
         except BaseException:
             self._shut_down()
@@ -137,17 +139,17 @@ class Environment:
         if self._files:
             self._files.env.set_mapsize(2 * self._files.env.info()["map_size"])
 
-    def _fit(self) -> None:
+    def _remap(self) -> None:
         if self._files:
             self._files.env.set_mapsize(2 * used_bytes(self._files.env))
 
     def _shut_down(self) -> None:
-        attachment, self._attachment = self._attachment, None
+        folder_lock, self._folder_lock = self._folder_lock, None
         try:
             self._close_files()
         finally:
-            if attachment is not None:
-                os.close(attachment)
+            if folder_lock is not None:
+                os.close(folder_lock)
 
     def _close_files(self) -> None:
         """If Ctrl-C cuts this short, the next call does the rest."""
@@ -180,10 +182,12 @@ class Environment:
         self._exclusively(replace)
 
     def collecting(self) -> FileIO:
-        """A locked file. Leaving its `with` is one call into C, which Ctrl-C can't cut short."""
+        """Takes gc's lock. It is a plain file, so that Ctrl-C can't interrupt the unlocking."""
         try:
             with self.lock.mutex:  # no fork() may copy a descriptor that its child would not close
-                self._lock_files.add(file := FileIO(self.folder / "collector.lock", opener=or_make))
+                self._lock_files.add(
+                    file := FileIO(self.folder / "collector.lock", opener=open_or_create)
+                )
             try:
                 fcntl.flock(file, fcntl.LOCK_EX)
             except BaseException:
@@ -201,7 +205,7 @@ class Environment:
 
 
 class _Registry:
-    """LMDB must never be opened twice in one process, nor be in a transaction at `fork()`."""
+    """The open environments. LMDB forbids opening one twice, or forking inside a transaction."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()

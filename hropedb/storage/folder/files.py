@@ -1,9 +1,7 @@
 """A store's LMDB files: making them, and opening them only if they are whole."""
 
-import errno
 import fcntl
 import os
-import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from io import FileIO
@@ -21,7 +19,8 @@ from hropedb.storage.folder.journal import (
     has_entries,
 )
 from hropedb.storage.folder.overlay import Replay, set_round
-from hropedb.storage.paths import or_make, share_owner
+from hropedb.storage.folder.system import share_first_byte, sync_path
+from hropedb.storage.paths import copy_owner, open_or_create
 from hropedb.storage.records import FORMAT_VERSION, with_checksum
 
 DATA_FILE = "data.mdb"
@@ -41,25 +40,11 @@ class Databases(NamedTuple):
 
 
 class Files(NamedTuple):
-    """One open environment."""
+    """The handles of an open store."""
 
     env: lmdb.Environment
     dbs: Databases
     replay: Replay
-
-
-@contextmanager
-def _descriptor(path: Path, flags: int) -> Iterator[int]:
-    descriptor = os.open(path, flags, 0o666)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
-
-
-def sync_path(path: Path) -> None:
-    with _descriptor(path, os.O_RDONLY) as descriptor:
-        os.fsync(descriptor)
 
 
 def used_bytes(env: lmdb.Environment) -> int:
@@ -104,17 +89,17 @@ def new_data_file(path: Path, size: int) -> Iterator[tuple[lmdb.Environment, Dat
     sync_path(path)
 
 
-def share_rights(path: Path, model: os.stat_result) -> None:
+def copy_permissions(path: Path, model: os.stat_result) -> None:
     with suppress(PermissionError):
         path.chmod(model.st_mode)
-    share_owner(path, model)
+    copy_owner(path, model)
 
 
 def publish(folder: Path) -> None:
-    """Makes a store of a folder's new data file."""
+    """Adds an empty journal, and renames the folder's new data file into place."""
     data, journal = folder / NEW_DATA_FILE, folder / JOURNAL_FILE
     journal.write_bytes(empty_journal())
-    share_rights(journal, data.stat())
+    copy_permissions(journal, data.stat())
     for path in (journal, folder, folder.parent):
         sync_path(path)
     data.replace(folder / DATA_FILE)
@@ -122,41 +107,29 @@ def publish(folder: Path) -> None:
 
 
 def _create(folder: Path) -> None:
-    """The data file appears whole or not at all, so an empty one is damage, and never new."""
-    with _descriptor(path := folder / NEW_DATA_FILE, os.O_RDWR | os.O_CREAT) as descriptor:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
+    """Makes a store. Its data file appears atomically, so an empty one always means damage."""
+    with FileIO(path := folder / NEW_DATA_FILE, "r+", opener=open_or_create) as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
         if not (folder / DATA_FILE).exists():
             if has_entries(folder / JOURNAL_FILE):
                 raise CorruptionError(f"{folder / DATA_FILE} is missing")
-            os.ftruncate(descriptor, 0)
+            file.truncate(0)
             with new_data_file(path, 0) as (env, dbs), env.begin(dbs.table, write=True) as txn:
                 txn.put(b"v\0identity", with_checksum(os.urandom(16)))
             publish(folder)
 
 
-def _reserve_lock_file(descriptor: int) -> None:
-    """LMDB would leave it sparse and map it, which on a full disk ends in SIGBUS."""
-    try:
-        if hasattr(os, "posix_fallocate"):
-            os.posix_fallocate(descriptor, 0, _LOCK_FILE_BYTES)
-    except OSError as error:
-        if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP):
-            raise
-
-
-def _show_presence(lock_file: int) -> None:
-    """Doubles LMDB's lock on the first byte with one that lasts until this descriptor is closed.
-
-    LMDB's own is lost if any code in the process so much as copies the file. The next process to
-    come would then take the store for idle, and reset the write lock under its holder.
-    """
-    if hasattr(fcntl, "F_OFD_SETLK"):
-        first_byte = struct.pack("hhqqi4x", fcntl.F_RDLCK, os.SEEK_SET, 0, 1, 0)
-        fcntl.fcntl(lock_file, fcntl.F_OFD_SETLK, first_byte)
+def _open_lock_file(folder: Path, data_status: os.stat_result, opened: list[Any]) -> FileIO:
+    """Fills a new one with zeros. LMDB would map it sparse, which is SIGBUS on a full disk."""
+    opened.append(file := FileIO(folder / LOCK_FILE, "a+"))
+    while (missing_bytes := _LOCK_FILE_BYTES - os.fstat(file.fileno()).st_size) > 0:
+        copy_permissions(folder / LOCK_FILE, data_status)
+        file.write(bytes(missing_bytes))
+    return file
 
 
 def _check_length(env: lmdb.Environment, data: Path) -> None:
-    """Reading past the end of a mapped file is SIGBUS too.
+    """Refuses a truncated data file, since reading past the end of a mapping is SIGBUS.
 
     A sound file can lack free pages at its end, and gets them here as zeros. So does one that lost
     only the end of a value, which then fails its own check.
@@ -196,13 +169,12 @@ def open_files(folder: Path, opened: list[Any]) -> Files:
         _create(folder)
     if not (status := data.stat()).st_size:
         raise CorruptionError(f"{data} is cut short")
-    opened.append(lock_file := FileIO(folder / LOCK_FILE, "r+", opener=or_make))
-    if os.fstat(lock_file.fileno()).st_size < _LOCK_FILE_BYTES:
-        share_rights(folder / LOCK_FILE, status)
-        _reserve_lock_file(lock_file.fileno())
+    lock_file = _open_lock_file(folder, status, opened)
     opened.append(_open_lmdb(folder, 2 * status.st_size, is_shared=True))
     env: lmdb.Environment = opened[-1]
-    _show_presence(lock_file.fileno())
+    # LMDB's own lock on that byte is lost if any code in this process so much as copies the file.
+    # The next process would then take the store for idle, and reset the write lock under us.
+    share_first_byte(lock_file.fileno())
     _check_length(env, data)
     _check_format(env, folder)
     (folder / NEW_DATA_FILE).unlink(missing_ok=True)  # left by a compact that was killed

@@ -1,16 +1,15 @@
-"""The file that makes a small commit durable with one write and one sync.
+"""The write-ahead journal, which makes a small commit durable with one write and one sync.
 
 An LMDB commit copies a path of pages for each key and syncs twice. So small commits are appended
-here, under LMDB's write lock, and now and then one LMDB commit takes them all in and starts the
-next *round*, which overwrites this one. docs/format.md has the layout.
+here, under LMDB's write lock. Now and then one LMDB commit *folds* (checkpoints) them all into the
+data file and starts the next *round*, which overwrites this one. docs/format.md has the layout.
 
-A mark follows an entry only once that entry is on disk. So readers need no lock, see nothing that
-a power cut could take back, and can tell a torn last entry from damage.
+Each entry has a *mark* before it, and the next mark is written only once the entry is on disk. So
+readers need no lock, see nothing that a power cut could undo, and can tell a torn last entry from
+damage.
 """
 
-import fcntl
 import os
-import sys
 import zlib
 from contextlib import suppress
 from io import FileIO
@@ -19,6 +18,7 @@ from struct import Struct
 from typing import NamedTuple
 
 from hropedb.errors import CorruptionError, UnavailableError
+from hropedb.storage.folder import system
 from hropedb.storage.records import checked, with_checksum
 
 JOURNAL_FILE = "data.journal"
@@ -30,8 +30,8 @@ _ALIGNMENT = 32  # so that no mark lies across two sectors
 _GROWTH_BYTES = 64 << 10
 
 
-class UnsettledError(Exception):
-    """A reader must begin again: its round is over, or only a writer can judge what it found."""
+class RetryReadError(Exception):
+    """A read must restart: its round has ended, or the journal's tail needs recovery."""
 
 
 class JournalPosition(NamedTuple):
@@ -40,7 +40,7 @@ class JournalPosition(NamedTuple):
     salt: bytes
     offset: int
     found: bytes
-    """What stood at `offset`, if that said that nothing follows."""
+    """The bytes at `offset` if they say that the journal ends there, or else empty."""
 
 
 START = JournalPosition(b"", 0, b"")
@@ -51,7 +51,7 @@ def may_have_landed(path: Path, cause: object) -> UnavailableError:
 
 
 def first_round() -> bytes:
-    """Of a new data file, to which no journal that exists can belong."""
+    """The name of a new data file's round. It is random, so no existing journal matches it."""
     return os.urandom(8) + bytes(8)
 
 
@@ -76,18 +76,9 @@ def _after(offset: int, entry_size: int) -> int:
 
 
 def _entry_size(mark: bytes, salt: bytes, offset: int) -> int | None:
-    """None if this is no mark of that round and place."""
+    """The size that a mark gives, or None if it is no valid mark for that round and offset."""
     fields = _MARK.unpack(mark.ljust(_MARK.size))
     return fields[2] if fields[:2] == (salt, offset) and len(mark) == _MARK.size else None
-
-
-if sys.platform == "darwin":
-
-    def _sync(descriptor: int) -> None:
-        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
-
-else:
-    _sync = os.fdatasync
 
 
 class Journal:
@@ -105,24 +96,24 @@ class Journal:
     def close(self) -> None:
         self._file.close()
 
-    def ends_at(self, place: JournalPosition) -> bool:
-        _, offset, found = place
+    def ends_at(self, position: JournalPosition) -> bool:
+        _, offset, found = position
         return bool(found) and os.pread(self._descriptor, len(found), offset) == found
 
     def is_being_written(self) -> bool:
-        """Whether a last entry that no mark follows has a writer who is still at work."""
+        """Whether some live process is in the middle of `append`."""
         try:
             os.lockf(self._descriptor, os.F_TEST, 0)
         except (BlockingIOError, PermissionError):
             return True
         return self._is_appending  # a process does not see its own lock
 
-    def read(self, name: bytes, place: JournalPosition) -> tuple[list[bytes], JournalPosition]:
-        """The entries of that round from `place` on that are known to be on disk."""
+    def read(self, name: bytes, position: JournalPosition) -> tuple[list[bytes], JournalPosition]:
+        """The entries of that round from `position` on that are known to be on disk."""
         header, salt = self._header(name)
         if not salt:
             return [], JournalPosition(b"", 0, header)
-        offset, entries = place.offset or _ALIGNMENT, []
+        offset, entries = position.offset or _ALIGNMENT, []
         mark = os.pread(self._descriptor, _MARK.size, offset)
         while size := _entry_size(mark, salt, offset):
             mark = os.pread(self._descriptor, _MARK.size, following := _after(offset, size))
@@ -131,24 +122,24 @@ class Journal:
             entries.append(os.pread(self._descriptor, size, offset + _MARK.size))
             offset = following
         if self._header(name)[0] != header:
-            raise UnsettledError
+            raise RetryReadError
         end = _end(salt, offset)
         return entries, end if mark == end.found else JournalPosition(salt, offset, b"")
 
     def _header(self, name: bytes) -> tuple[bytes, bytes]:
-        """The header, and the salt if that round has begun. A later round writes this first."""
+        """The header, and its salt if it is of round `name`. Raises if it is of a later round."""
         header = os.pread(self._descriptor, _HEADER_SIZE, 0)
         try:
             written = checked(header.ljust(_HEADER_SIZE), "the journal")
         except CorruptionError:
-            raise UnsettledError from None
+            raise RetryReadError from None
         if written[:8] == name[:8] and written[:16] > name:
-            raise UnsettledError
+            raise RetryReadError
         return header, written[16:] if written[:16] == name else b""
 
-    def recover(self, place: JournalPosition) -> None:
-        """Keeps or drops the entry at `place`, whose writer stopped before the next mark."""
-        salt, offset, _ = place
+    def recover(self, position: JournalPosition) -> None:
+        """Keeps or drops the entry at `position`, whose writer stopped before the next mark."""
+        salt, offset, _ = position
         rest = os.pread(self._descriptor, os.fstat(self._descriptor).st_size, offset)
         size = _entry_size(rest[: _MARK.size], salt, offset) or 0
         if len(rest) < (_after(0, size) if size else 0) + _MARK.size:
@@ -166,9 +157,9 @@ class Journal:
     def damage(self) -> CorruptionError:
         return CorruptionError(f"{self._path} is damaged, or is newer than the data file")
 
-    def append(self, name: bytes, place: JournalPosition, entry: bytes) -> JournalPosition:
+    def append(self, name: bytes, position: JournalPosition, entry: bytes) -> JournalPosition:
         """The entry is on disk when this returns."""
-        salt, offset, _ = place
+        salt, offset, _ = position
         self._reserve(_after(offset or _ALIGNMENT, len(entry)) + _MARK.size)
         if not salt:
             salt, offset, end = _end(os.urandom(8), _ALIGNMENT)
@@ -187,29 +178,29 @@ class Journal:
 
     def _add(self, salt: bytes, offset: int, entry: bytes) -> JournalPosition:
         self._write(_MARK.pack(salt, offset, len(entry), zlib.crc32(entry)) + entry, offset)
-        _sync(self._descriptor)
+        system.sync(self._descriptor)
         end = _end(salt, _after(offset, len(entry)))
         self._write(end.found, end.offset)
         return end
 
     def _withdraw(self, salt: bytes, offset: int, size: int) -> bool:
-        """Keeps a write that failed from landing later, unless a reader may have seen it."""
+        """Undoes a failed append. False if that fails too, or a reader may have seen the entry."""
         with suppress(OSError):
             if not self.ends_at(_end(salt, _after(offset, size))):
                 self._write(_end(salt, offset).found, offset)
-                _sync(self._descriptor)
+                system.sync(self._descriptor)
                 return True
         return False
 
     def _reserve(self, size_bytes: int) -> None:
-        """Overwriting zeros that are on disk is the cheapest sync, and shows a file cut short."""
+        """Grows the file with zeros. Overwriting them syncs faster, and reveals truncation."""
         if size_bytes > self._room_bytes:
             room = os.fstat(self._descriptor).st_size
             if size_bytes > room:
                 wanted = -(-size_bytes // _GROWTH_BYTES) * _GROWTH_BYTES
                 self._write(bytes(wanted - room), room)
                 room = wanted
-            _sync(self._descriptor)
+            system.sync(self._descriptor)
             self._room_bytes = room
 
     def _write(self, data: bytes, offset: int) -> None:
@@ -221,4 +212,4 @@ def erase(path: Path) -> None:
     """Drops the entries of a journal whose data file has been replaced."""
     with FileIO(path, "r+") as file:
         file.truncate(_HEADER_SIZE)
-        os.fsync(file)
+        system.sync(file.fileno(), with_metadata=True)

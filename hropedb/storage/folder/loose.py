@@ -1,4 +1,4 @@
-"""Loose packs: rows of the table, so that they ride in a commit's one journal entry.
+"""Loose packs are stored as rows of the table, so that a small commit is one journal entry.
 
 Each row lists its own fingerprints, and each process indexes them in memory when it first needs to.
 """
@@ -16,9 +16,9 @@ from hropedb.storage.records import checked, with_checksum
 
 FIRST_LOOSE = (1 << 32) + 1
 
-_PILE_KEY = b"cl"
-_PILE = Struct(">QII")  # the last number, and how many packs and bytes there are
-_PILE_MAX_PACKS, _PILE_MAX_BYTES = 512, 1 << 20
+_COUNTERS_KEY = b"cl"
+_COUNTERS = Struct(">QII")  # the last number, and how many packs and bytes there are
+_MAX_PACKS, _MAX_BYTES = 512, 1 << 20
 
 
 def _key(number: int) -> bytes:
@@ -46,22 +46,22 @@ class _Index:
             self.last = number
 
 
-class Pile:
-    """The loose packs as one transaction sees them. They are numbered in a row."""
+class LoosePacks:
+    """The loose packs as one transaction sees them. Their numbers are consecutive."""
 
-    __slots__ = ("_own", "_table", "is_high")
+    __slots__ = ("_own", "_table", "needs_packing")
 
     def __init__(self, table: Table) -> None:
         self._table = table
         self._own: tuple[Changes, _Index] | None = None
-        self.is_high = False
+        self.needs_packing = False
 
     def _state(self) -> tuple[int, int, int]:
-        row = self._table.get(_PILE_KEY)
-        return _PILE.unpack(checked(row, "a counter")) if row else (FIRST_LOOSE - 1, 0, 0)
+        row = self._table.get(_COUNTERS_KEY)
+        return _COUNTERS.unpack(checked(row, "a counter")) if row else (FIRST_LOOSE - 1, 0, 0)
 
     def _set_state(self, last: int, count: int, size: int) -> None:
-        self._table.pending[_PILE_KEY] = with_checksum(_PILE.pack(last, count, size))
+        self._table.pending[_COUNTERS_KEY] = with_checksum(_COUNTERS.pack(last, count, size))
 
     def numbers(self) -> range:
         last, count, _ = self._state()
@@ -73,7 +73,7 @@ class Pile:
         return b"" if number in self.numbers() else None  # one that is lost is damaged
 
     def _indexes(self) -> Iterator[tuple[_Index, range]]:
-        """That of the committed packs, which is shared, and that of this transaction's own."""
+        """The shared index of committed packs, and the index of this transaction's new ones."""
         table, numbers = self._table, self.numbers()
         committed = bisect_left(numbers, True, key=lambda number: _key(number) in table.pending)
         yield table.shared(_Index, numbers.start), numbers[:committed]
@@ -105,7 +105,7 @@ class Pile:
         slots = len(pack.fingerprints) // FINGERPRINT_SIZE
         self._table.pending[_key(last)] = slots.to_bytes(2) + pack.fingerprints + pack.blob
         self._set_state(last, count, size)
-        self.is_high = count >= _PILE_MAX_PACKS or size >= _PILE_MAX_BYTES
+        self.needs_packing = count >= _MAX_PACKS or size >= _MAX_BYTES
         return last
 
     def drop(self, number: int) -> None:

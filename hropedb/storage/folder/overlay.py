@@ -15,7 +15,7 @@ from hropedb.storage.folder.journal import (
     START,
     Journal,
     JournalPosition,
-    UnsettledError,
+    RetryReadError,
     next_round,
 )
 from hropedb.storage.records import checked, pack, unpack, with_checksum
@@ -40,7 +40,7 @@ def set_round(txn: "lmdb.Transaction[bytes]", name: bytes) -> None:
 
 
 def _checksum(changes: Changes) -> int:
-    """Of the keys alone. Values carry their own checks, so damage to one harms no other."""
+    """The CRC of the keys. Each value has its own check, so damage to one harms no other."""
     return zlib.crc32(b"".join(changes))
 
 
@@ -60,19 +60,19 @@ class _Overlay:
 
     def __init__(self, name: bytes) -> None:
         self.name = name
-        self.place = START
+        self.position = START
         self.entries = 0
         self.versions: dict[bytes, _Version] = {}
         self._ordered: list[bytes] = []
 
-    def add(self, entries: list[Changes], place: JournalPosition) -> None:
-        """They count only once `place` is set, so Ctrl-C can't leave half of one."""
-        versions, offset = self.versions, place.offset
+    def add(self, entries: list[Changes], position: JournalPosition) -> None:
+        """Readers see the entries only once `position` is set, so Ctrl-C can't expose half."""
+        versions, offset = self.versions, position.offset
         for changes in entries:
             for key, value in changes.items():
                 versions[key] = (offset, value, versions.get(key))
         self.entries += len(entries)
-        self.place = place
+        self.position = position
 
     def keys_from(self, start: bytes) -> list[bytes]:
         ordered = self._ordered
@@ -91,7 +91,7 @@ class Replay:
         self._newest = (-1, _Overlay(b""))
 
     def overlay(self, txn: "lmdb.Transaction[bytes]", write: bool) -> _Overlay:
-        """That of the transaction's round, with every commit that has returned."""
+        """The overlay of the transaction's round, brought up to the journal's end."""
         last_commit = txn.id() - write
         seen, overlay = self._newest
         if seen != last_commit:
@@ -102,70 +102,70 @@ class Replay:
                     overlay = _Overlay(name)
                 if seen < last_commit:
                     self._newest = last_commit, overlay
-        if not self.journal.ends_at(overlay.place):
+        if not self.journal.ends_at(overlay.position):
             (self._recover if write else self._catch_up)(overlay)
         return overlay
 
     def _catch_up(self, overlay: _Overlay) -> None:
-        """An entry whose writer has gone lands now or never, and not at some later write."""
-        if not (place := self._read(overlay)).found:
+        """Reads new entries. Raises if a dead writer left one, so that it is recovered now."""
+        if not (position := self._read(overlay)).found:
             has_writer = self.journal.is_being_written()
-            if self._read(overlay) == place and not has_writer:
-                raise UnsettledError
+            if self._read(overlay) == position and not has_writer:
+                raise RetryReadError
 
     def _recover(self, overlay: _Overlay) -> None:
         try:
-            if not (place := self._read(overlay)).found:
-                self.journal.recover(place)
+            if not (position := self._read(overlay)).found:
+                self.journal.recover(position)
                 self._read(overlay)
-        except UnsettledError:
+        except RetryReadError:
             raise self.journal.damage() from None
 
     def _read(self, overlay: _Overlay) -> JournalPosition:
         with self._lock:
-            entries, place = self.journal.read(overlay.name, overlay.place)
-            overlay.add(list(map(_read_entry, entries)), place)
-        return place
+            entries, position = self.journal.read(overlay.name, overlay.position)
+            overlay.add(list(map(_read_entry, entries)), position)
+        return position
 
     def append(
-        self, overlay: _Overlay, place: JournalPosition, changes: Changes, entry: bytes
+        self, overlay: _Overlay, position: JournalPosition, changes: Changes, entry: bytes
     ) -> None:
-        end = self.journal.append(overlay.name, place, entry)
+        end = self.journal.append(overlay.name, position, entry)
         with self._lock:
-            if overlay.place.offset < end.offset:
+            if overlay.position.offset < end.offset:
                 overlay.add([changes], end)
 
 
 class Table:
     """The table as one transaction sees it. Writes wait in `pending` until `flush`."""
 
-    __slots__ = ("_base", "_overlay", "_place", "_replay", "_txn", "must_fold", "pending")
+    __slots__ = ("_base", "_overlay", "_position", "_replay", "_txn", "must_fold", "pending")
 
     def __init__(
         self, txn: "lmdb.Transaction[bytes]", base: Any, replay: Replay, write: bool
     ) -> None:
         self._txn, self._base, self._replay = txn, base, replay
         self._overlay = replay.overlay(txn, write)
-        self._place = self._overlay.place
+        self._position = self._overlay.position
         self.pending: Changes = {}
         self.must_fold = False
-        """Whoever writes to LMDB itself sets this, so that there is one commit point."""
+        """Set by code that writes to LMDB directly, so that the whole commit goes there."""
 
     def get(self, key: bytes) -> bytes | None:
         if key in self.pending:
             return self.pending[key]
         version = self._overlay.versions.get(key)
         while version:
-            if version[0] <= self._place[1]:
+            if version[0] <= self._position[1]:
                 return version[1]
             version = version[2]
         return self._txn.get(key, None, self._base)
 
-    def shared(self, sort: type[T], generation: int) -> T:
-        """The one object of that class that this process's transactions share, until a new one."""
-        known = self._replay.derived.get(sort)
+    def shared(self, cls: type[T], generation: int) -> T:
+        """An instance of `cls` that all transactions share, until `generation` changes."""
+        known = self._replay.derived.get(cls)
         if known is None or known[0] != generation:
-            known = self._replay.derived[sort] = generation, sort()
+            known = self._replay.derived[cls] = generation, cls()
         shared: T = known[1]
         return shared
 
@@ -196,19 +196,20 @@ class Table:
                 return
 
     def flush(self) -> None:
-        """To the journal, which leaves LMDB's commit nothing to write, or else to LMDB."""
+        """Commits `pending` to the journal if it is small, and otherwise folds into LMDB."""
         overlay, pending = self._overlay, self.pending
         if not (pending or self.must_fold):
             return
         is_small = not self.must_fold and len(pending) <= _MAX_KEYS_PER_ENTRY
         if is_small and overlay.entries < _MAX_ENTRIES:
             entry = pack((_checksum(pending), pending))
-            if self._place.offset + len(entry) <= _MAX_BYTES:
-                self._replay.append(overlay, self._place, pending, entry)
+            if self._position.offset + len(entry) <= _MAX_BYTES:
+                self._replay.append(overlay, self._position, pending, entry)
                 return
         self._fold()
 
     def _fold(self) -> None:
+        self.must_fold = True
         changes = {key: version[1] for key, version in self._overlay.versions.items()}
         for key, value in sorted((changes | self.pending).items()):
             if value is None:

@@ -11,7 +11,7 @@ from hropedb.errors import CorruptionError
 from hropedb.rope.calls import FINGERPRINT_SIZE, split_fingerprints
 from hropedb.storage.backend import Location, NewPack, Search
 from hropedb.storage.folder.files import Files
-from hropedb.storage.folder.loose import FIRST_LOOSE, Pile
+from hropedb.storage.folder.loose import FIRST_LOOSE, LoosePacks
 from hropedb.storage.folder.overlay import Table
 from hropedb.storage.records import checked, with_checksum
 
@@ -37,12 +37,12 @@ def _index_entries(number: int, fingerprints: bytes) -> Iterator[bytes]:
 
 
 class PackTables:
-    __slots__ = ("_pile", "dbs", "table", "txn")
+    __slots__ = ("_loose", "dbs", "table", "txn")
 
     def __init__(self, txn: "lmdb.Transaction[bytes]", files: Files, write: bool) -> None:
         self.txn, self.dbs = txn, files.dbs
         self.table = Table(txn, files.dbs.table, files.replay, write)
-        self._pile = Pile(self.table)
+        self._loose = LoosePacks(self.table)
 
     def locate(
         self, fingerprints: bytes, search: Search, held: Collection[int]
@@ -65,11 +65,11 @@ class PackTables:
         if search is Search.ALL or (search is Search.ANY and len(indexed) < count):
             names = enumerate(split_fingerprints(fingerprints))
             wanted = (pair for pair in names if search is Search.ALL or pair[0] not in indexed)
-            yield from self._pile.locate(wanted, only_newest=search is Search.ANY)
+            yield from self._loose.locate(wanted, only_newest=search is Search.ANY)
 
     def pack_numbers(self, loose: bool, after: int, limit: int) -> list[int]:
         if loose:
-            numbers = self._pile.numbers()
+            numbers = self._loose.numbers()
             return list(range(max(numbers.start, after + 1), numbers.stop)[:limit])
         cursor = self.txn.cursor(self.dbs.packs)
         keys = cursor.iternext(values=False) if cursor.set_range((after + 1).to_bytes(4)) else ()
@@ -78,14 +78,14 @@ class PackTables:
     def pack(self, number: int) -> bytes | None:
         if number < FIRST_LOOSE:
             return self.txn.get(number.to_bytes(4), None, self.dbs.packs)
-        return self._pile.blob(number)
+        return self._loose.blob(number)
 
     def has_packs(self, numbers: Collection[int]) -> bool:
         cursor = self.txn.cursor(self.dbs.packs)
         return all(cursor.set_key(number.to_bytes(4)) for number in numbers)
 
     def add_packs(self, packs: Collection[NewPack]) -> list[int]:
-        return [self._pile.add(pack) if pack.loose else self._add_packed(pack) for pack in packs]
+        return [self._loose.add(pack) if pack.loose else self._add_packed(pack) for pack in packs]
 
     def _add_packed(self, pack: NewPack) -> int:
         self.table.must_fold = True
@@ -99,11 +99,11 @@ class PackTables:
         return number
 
     def wants_packing(self) -> bool:
-        return self._pile.is_high
+        return self._loose.needs_packing
 
     def drop_pack(self, number: int, fingerprints: bytes | None) -> None:
         if number >= FIRST_LOOSE:
-            self._pile.drop(number)
+            self._loose.drop(number)
             return
         self.table.must_fold = True
         if fingerprints is None:

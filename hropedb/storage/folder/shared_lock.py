@@ -8,7 +8,7 @@ _POLL_SECONDS = 0.0005
 
 
 class SharedLock:
-    """Each change of state is one call into C, so Ctrl-C can't leave it half made."""
+    """A readers-writer lock. Each step is one call into C, so Ctrl-C can't leave it half done."""
 
     def __init__(self) -> None:
         self.mutex = threading.RLock()

@@ -10,8 +10,8 @@ from typing import Any
 from hropedb.errors import CorruptionError
 from hropedb.rope.content import KINDS, Kind
 from hropedb.storage.backend import Space
+from hropedb.storage.bounded_cache import BoundedCache
 from hropedb.storage.folder.packs import PackTables, read_counter
-from hropedb.storage.recent import Recent
 from hropedb.storage.records import (
     ACTIONS,
     NO_NOTE,
@@ -62,7 +62,7 @@ def _document(row: bytes) -> Document:
     return Document(number, name, None if kind is None else KINDS[kind])
 
 
-_refs = Recent[bytes, tuple[Ref, int]](1024)
+_refs = BoundedCache[bytes, tuple[Ref, int]](1024)
 
 
 def _ref(row: bytes) -> tuple[Ref, int]:
@@ -70,7 +70,7 @@ def _ref(row: bytes) -> tuple[Ref, int]:
     if known := _refs.get(row):
         return known
     name, snapshot, is_tag, time_us, position = _fields(row, "a branch's record")
-    return _refs.note(row, (Ref(name, snapshot and snapshot.hex(), is_tag, time_us), position))
+    return _refs.put(row, (Ref(name, snapshot and snapshot.hex(), is_tag, time_us), position))
 
 
 class Tables(PackTables):
@@ -91,7 +91,7 @@ class Tables(PackTables):
                     yield row
 
     def check_keys(self) -> None:
-        """Each is in order, of a known table, and of a document that there is."""
+        """Raises unless every key is in order, in a known table, and of an existing document."""
         previous = b""
         for key, _ in self.table.scan(b""):
             is_new_owner = key[:1] in (_REF, _SNAPSHOT) and key[:6] != previous[:6]
@@ -209,7 +209,7 @@ class Tables(PackTables):
         previous, position = self._last_move(key), self._count(_LAST_MOVE)
         snapshot = ref.snapshot and bytes.fromhex(ref.snapshot)
         row = self.table.pending[key] = _row(ref.name, snapshot, ref.is_tag, ref.time_us, position)
-        _refs.note(row, (ref, position))
+        _refs.put(row, (ref, position))
         self.table.pending[_move_key(position)] = _row(
             doc.number,
             ref.name,

@@ -1,4 +1,4 @@
-"""Transactions, and when one may be tried again."""
+"""The PostgreSQL `Backend`: runs transactions, and retries those that are safe to retry."""
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager
@@ -60,7 +60,7 @@ class PostgresBackend:
 
     def read(self, work: Callable[[Reader], T]) -> T:
         def transact(session: Session) -> T:
-            session.later(BEGIN_READ)
+            session.queue(BEGIN_READ)
             return work(PostgresReader(session))  # the pool ends the transaction
 
         return self._run(transact)
@@ -95,7 +95,7 @@ class PostgresBackend:
 
     def disk_bytes(self) -> int:
         sql = f"SELECT sum(pg_total_relation_size(name))::bigint FROM ({schema.TABLES}) tables"
-        return int(self._run(lambda session: session.ask(sql))[0][0])
+        return int(self._run(lambda session: session.query(sql))[0][0])
 
     def compact(self) -> None:
         self._run(locking.sweep)

@@ -59,7 +59,7 @@ def _parse(url: str) -> dict[str, Any]:
 
 
 class Server:
-    """Where the database is, and how to speak of its failures."""
+    """Makes connections to one database, and translates its errors."""
 
     def __init__(self, url: str) -> None:
         self._parts = {**_DEFAULTS, **_parse(url), "client_encoding": "UTF8"}
@@ -79,7 +79,7 @@ class Server:
         return connection
 
     def reset_after_fork(self) -> None:
-        """Lets go of the parent's sockets without a word, so that its locks die with it."""
+        """Closes the inherited sockets without sending on them, so the parent's sessions go on."""
         with open(os.devnull, "rb") as nothing:  # noqa: PTH123
             for connection in self._open:
                 if not connection.closed:
@@ -95,7 +95,7 @@ class Server:
 
     @contextmanager
     def translating(self) -> Iterator[None]:
-        """Also for SQLAlchemy's errors, which wrap the driver's."""
+        """Turns psycopg's errors into hropedb's, also when SQLAlchemy has wrapped them."""
         try:
             yield
         except Exception as error:

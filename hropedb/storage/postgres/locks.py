@@ -1,7 +1,7 @@
-"""Who waits for whom, by row locks. A write takes them in this order: gate, names, log.
+"""The row locks that order writes. A write takes them in this order: gate, names, log.
 
-The gate. Each write shares one of the gate's rows, and EVERYTHING takes them all. With one row,
-overlapping writes would keep it shared for ever; with many, each soon falls free.
+The gate is a store-wide lock. Each write shares one of its rows, and EVERYTHING takes them all.
+With one row, overlapping writes would keep it shared for ever; with many, each soon falls free.
 
 Names. A row for each, by hash, made on first use. Such a row may be deleted at any time.
 
@@ -32,34 +32,34 @@ def _key(name: str) -> int:
 
 def take(session: Session, names: Collection[str]) -> None:
     if EVERYTHING in names:
-        session.later("SELECT FROM hropedb_gate WHERE slot < $1 ORDER BY slot FOR UPDATE", _SLOTS)
+        session.queue("SELECT FROM hropedb_gate WHERE slot < $1 ORDER BY slot FOR UPDATE", _SLOTS)
         # No write is under way. So no view shows nodes gone, and lacks the moves that freed them.
-        session.later(f"UPDATE hropedb_store SET settled = {_LAST_TAKEN}")
+        session.queue(f"UPDATE hropedb_store SET settled = {_LAST_TAKEN}")
         return
-    session.later(_SHARE, 0)
+    session.queue(_SHARE, 0)
     if names:
-        session.later(_NAMES, list(set(map(_key, names))))
+        session.queue(_NAMES, list(set(map(_key, names))))
 
 
 def enter_log(session: Session) -> None:
-    session.later(_SHARE, _SLOTS)
+    session.queue(_SHARE, _SLOTS)
 
 
 def settle(session: Session) -> None:
-    [(settled, taken)] = session.ask(f"SELECT settled, {_LAST_TAKEN} FROM hropedb_store")
+    [(settled, taken)] = session.query(f"SELECT settled, {_LAST_TAKEN} FROM hropedb_store")
     if settled >= taken:
         return
     free = "SELECT slot FROM hropedb_gate WHERE slot >= $1 FOR UPDATE SKIP LOCKED"
-    session.later(BEGIN_WRITE)
-    session.later("SET LOCAL synchronous_commit = off")
-    rows, _ = session.ask_all((free, _SLOTS), ("COMMIT",))
+    session.queue(BEGIN_WRITE)
+    session.queue("SET LOCAL synchronous_commit = off")
+    rows, _ = session.query_all((free, _SLOTS), ("COMMIT",))
     for slot in set(range(_SLOTS, 2 * _SLOTS)).difference(slot for (slot,) in rows):
-        session.later(BEGIN_WRITE)
-        session.later("SET LOCAL synchronous_commit = off")
-        session.later("SELECT FROM hropedb_gate WHERE slot = $1 FOR UPDATE", slot)
-        session.later("COMMIT")
-    session.later(BEGIN_WRITE)
-    session.later("UPDATE hropedb_store SET settled = $1 WHERE settled < $1", taken)
+        session.queue(BEGIN_WRITE)
+        session.queue("SET LOCAL synchronous_commit = off")
+        session.queue("SELECT FROM hropedb_gate WHERE slot = $1 FOR UPDATE", slot)
+        session.queue("COMMIT")
+    session.queue(BEGIN_WRITE)
+    session.queue("UPDATE hropedb_store SET settled = $1 WHERE settled < $1", taken)
     session.commit()
 
 
@@ -70,5 +70,5 @@ def sweep(session: Session) -> None:
         DELETE FROM hropedb_lock WHERE key = ANY (ARRAY(
             SELECT key FROM hropedb_lock LIMIT $1 FOR UPDATE SKIP LOCKED)) RETURNING 1)
     SELECT count(*) FROM gone"""
-    while session.ask(sweeping, _SWEEP_ROWS) == [(_SWEEP_ROWS,)]:
+    while session.query(sweeping, _SWEEP_ROWS) == [(_SWEEP_ROWS,)]:
         pass

@@ -73,8 +73,8 @@ def _move(row: tuple[Any, ...]) -> Move:
     )
 
 
-class _Streaks:
-    """How many snapshots in a row were read in the order of their keys, or of their ancestry."""
+class _AccessPattern:
+    """Counts consecutive snapshot reads in key order, or along parents, to size read-ahead."""
 
     def __init__(self) -> None:
         self.in_order = self.of_ancestors = 0
@@ -96,7 +96,7 @@ class PostgresReader:
         self._refs: dict[tuple[int, str], Ref | None] = {}
         self._bodies: dict[tuple[int, bytes], bytes] = {}
         self._values: dict[tuple[Space, bytes], bytes | None] = {}
-        self._streaks = _Streaks()
+        self._pattern = _AccessPattern()
 
     def _keep_documents(self, names: Collection[str], rows: Rows) -> None:
         self._documents.update(dict.fromkeys(names))
@@ -113,11 +113,11 @@ class PostgresReader:
 
     def document(self, name: str) -> Document | None:
         if name not in self._documents:
-            self._keep_documents([name], self._session.ask(DOCUMENTS_WITH_MAIN, name))
+            self._keep_documents([name], self._session.query(DOCUMENTS_WITH_MAIN, name))
         return self._documents[name]
 
     def documents(self, prefix: str, after: str, limit: int) -> list[Document]:
-        rows = self._session.ask(
+        rows = self._session.query(
             "SELECT number, name, kind FROM hropedb_document"
             " WHERE name >= $1 AND name > $2 AND name < $3 ORDER BY name LIMIT $4",
             *(prefix, after, end_of_prefix(prefix), limit),
@@ -127,12 +127,12 @@ class PostgresReader:
     def ref(self, doc: Document, name: str) -> Ref | None:
         if (doc.number, name) not in self._refs:
             sql = f"SELECT {_HEAD} FROM hropedb_ref r WHERE doc = $1 AND name = $2"
-            rows = self._session.ask(sql, doc.number, name)
+            rows = self._session.query(sql, doc.number, name)
             self._keep_ref(doc.number, name, *(rows[0] if rows else [None] * 4))
         return self._refs[doc.number, name]
 
     def refs(self, doc: Document, after: str, limit: int) -> list[Ref]:
-        rows = self._session.ask(
+        rows = self._session.query(
             "SELECT name, snapshot, is_tag, time_us FROM hropedb_ref"
             " WHERE doc = $1 AND name > $2 ORDER BY name LIMIT $3",
             *(doc.number, after, limit),
@@ -141,20 +141,20 @@ class PostgresReader:
 
     def snapshot(self, doc: Document, snapshot_id: str) -> Record | None:
         key = snapshot_key(snapshot_id)
-        self._streaks.note(key)
+        self._pattern.note(key)
         body = self._bodies.get((doc.number, key)) or self._fetch_body(doc, key)
         if body is None:
             return None
         record = Record.from_body(doc.name, body, key.hex())
-        self._streaks.follow(record)
+        self._pattern.follow(record)
         return record if record.id.startswith(snapshot_id) else None
 
     def _fetch_body(self, doc: Document, key: bytes) -> bytes | None:
-        """Reads further ahead the longer a streak has lasted."""
-        sql, count = _SNAPSHOT_AND_ANCESTORS, 1 + 4 * self._streaks.of_ancestors
-        if self._streaks.in_order > 4 and not self._streaks.of_ancestors:
-            sql, count = _SNAPSHOTS_IN_ORDER, 4 * self._streaks.in_order
-        rows = self._session.ask(sql, doc.number, key, min(count, _MAX_SNAPSHOTS_AHEAD))
+        """Fetches a snapshot's record, and more of them the longer a pattern has lasted."""
+        sql, count = _SNAPSHOT_AND_ANCESTORS, 1 + 4 * self._pattern.of_ancestors
+        if self._pattern.in_order > 4 and not self._pattern.of_ancestors:
+            sql, count = _SNAPSHOTS_IN_ORDER, 4 * self._pattern.in_order
+        rows = self._session.query(sql, doc.number, key, min(count, _MAX_SNAPSHOTS_AHEAD))
         if len(rows) > 1 and len(self._bodies) > _MAX_SNAPSHOTS_KEPT:
             self._bodies.clear()
         self._bodies.update(((doc.number, found), body) for found, body in rows)
@@ -162,7 +162,7 @@ class PostgresReader:
 
     def snapshot_keys(self, doc: Document, prefix: str, after: str, limit: int) -> list[str]:
         lowest, highest = (snapshot_key(prefix.ljust(_KEY_DIGITS, digit)) for digit in "0f")
-        rows = self._session.ask(
+        rows = self._session.query(
             "SELECT key FROM hropedb_snapshot"
             " WHERE doc = $1 AND key BETWEEN $2 AND $3 AND key > $4 ORDER BY key LIMIT $5",
             *(doc.number, lowest, highest, snapshot_key(after), limit),
@@ -170,7 +170,7 @@ class PostgresReader:
         return [key.hex() for (key,) in rows]
 
     def moves(self, doc: Document, ref: str, before: int | None, limit: int) -> list[Move]:
-        rows = self._session.ask(
+        rows = self._session.query(
             f"{_MOVES} WHERE doc = $1 AND ref = $2 AND position < $3"
             " ORDER BY position DESC LIMIT $4",
             *(doc.number, ref, 2**63 - 1 if before is None else before, limit),
@@ -178,7 +178,7 @@ class PostgresReader:
         return list(map(_move, rows))
 
     def changes(self, after: int, limit: int) -> list[Move]:
-        rows = self._session.ask(
+        rows = self._session.query(
             f"{_MOVES} WHERE position > $1 AND position <= (SELECT settled FROM hropedb_store)"
             " ORDER BY position LIMIT $2",
             *(after, limit),
@@ -186,17 +186,17 @@ class PostgresReader:
         return list(map(_move, rows))
 
     def last_position(self) -> int:
-        return int(self._session.ask("SELECT settled FROM hropedb_store")[0][0])
+        return int(self._session.query("SELECT settled FROM hropedb_store")[0][0])
 
     def value(self, space: Space, key: bytes) -> bytes | None:
         if (space, key) not in self._values:
             sql = "SELECT value FROM hropedb_value WHERE space = $1 AND key = $2"
-            rows = self._session.ask(sql, int(space), key)
+            rows = self._session.query(sql, int(space), key)
             self._values[space, key] = rows[0][0] if rows else None
         return self._values[space, key]
 
     def values(self, space: Space, after: bytes, limit: int) -> list[tuple[bytes, bytes]]:
-        return self._session.ask(
+        return self._session.query(
             "SELECT key, value FROM hropedb_value"
             " WHERE space = $1 AND key > $2 ORDER BY key LIMIT $3",
             *(int(space), after, limit),
@@ -206,7 +206,7 @@ class PostgresReader:
         self, fingerprints: bytes, search: Search, held: Collection[int]
     ) -> Iterator[Location]:
         places = 1 if search is Search.ANY else None
-        rows = self._session.ask(
+        rows = self._session.query(
             _LOCATE, fingerprints, list(held), places, search is not Search.PACKED
         )
         for number, loose, pairs, blob in rows:
@@ -218,7 +218,7 @@ class PostgresReader:
             yield Location(number, loose, hints, blob)
 
     def pack_numbers(self, loose: bool, after: int, limit: int) -> list[int]:
-        rows = self._session.ask(
+        rows = self._session.query(
             f"SELECT number FROM hropedb_pack WHERE {'loose' if loose else 'NOT loose'}"
             " AND number > $1 ORDER BY number LIMIT $2",
             *(after, limit),
@@ -226,9 +226,9 @@ class PostgresReader:
         return [number for (number,) in rows]
 
     def pack(self, number: int) -> bytes | None:
-        rows = self._session.ask("SELECT blob FROM hropedb_pack WHERE number = $1", number)
+        rows = self._session.query("SELECT blob FROM hropedb_pack WHERE number = $1", number)
         return rows[0][0] if rows else None
 
     def has_packs(self, numbers: Collection[int]) -> bool:
         sql = "SELECT count(*) FROM hropedb_pack WHERE number = ANY ($1::bigint[])"
-        return not numbers or self._session.ask(sql, list(numbers)) == [(len(set(numbers)),)]
+        return not numbers or self._session.query(sql, list(numbers)) == [(len(set(numbers)),)]

@@ -6,7 +6,7 @@ from contextlib import closing
 from hropedb.errors import InvalidInputError, NotFoundError, UnavailableError
 from hropedb.storage.postgres.connections import WAIT_SECONDS, Connection, Server
 from hropedb.storage.records import FORMAT_VERSION
-from hropedb_migrations import STORE, Line
+from hropedb_migrations import STORE, MigrationSeries
 
 _MIGRATION_LOCK = int.from_bytes(b"hropedb")
 
@@ -25,20 +25,20 @@ def _only_value(connection: Connection, table: str, column: str) -> object:
     return row and row[0]
 
 
-def _is_current(server: Server, connection: Connection, line: Line) -> bool:
-    revision = _only_value(connection, line.version_table, "version_num")
-    if isinstance(revision, str) and revision > line.newest:
+def _is_current(server: Server, connection: Connection, series: MigrationSeries) -> bool:
+    revision = _only_value(connection, series.version_table, "version_num")
+    if isinstance(revision, str) and revision > series.newest:
         raise InvalidInputError(
-            f"{server.name} has {line.name} tables of revision {revision}, and this hropedb "
-            f"knows those up to {line.newest}: upgrade hropedb"
+            f"{server.name} has {series.name} tables of revision {revision}, and this hropedb "
+            f"knows those up to {series.newest}: upgrade hropedb"
         )
-    return revision == line.newest
+    return revision == series.newest
 
 
-def upgrade(server: Server, line: Line, first: str = "") -> None:
+def upgrade(server: Server, series: MigrationSeries, first: str = "") -> None:
     """Of the servers that start together, one migrates while the rest wait. `first` is SQL."""
     with closing(server.connect()) as connection:
-        if _is_current(server, connection, line) and not first:
+        if _is_current(server, connection, series) and not first:
             return
         from sqlalchemy import NullPool, create_engine
 
@@ -50,7 +50,7 @@ def upgrade(server: Server, line: Line, first: str = "") -> None:
         with engine.begin() as transaction:
             if first:
                 transaction.exec_driver_sql(first)
-            line.upgrade(transaction)
+            series.upgrade(transaction)
 
 
 def open_store(server: Server, connection: Connection, create: bool) -> None:

@@ -39,7 +39,7 @@ def _encode(value: Any) -> tuple[bytes | None, Format]:
 
 
 class Session:
-    """A statement whose answer is not needed waits, and travels ahead of the next whose is."""
+    """`queue` holds a statement back, and `query` sends all of them in one round trip."""
 
     def __init__(self, connection: Connection) -> None:
         self._link = connection.pgconn
@@ -48,18 +48,18 @@ class Session:
         self._waiting: list[Statement] = []
         self.may_have_committed = False
 
-    def later(self, *statement: Any) -> None:
+    def queue(self, *statement: Any) -> None:
         self._waiting.append(statement)
 
-    def ask(self, *statement: Any) -> Rows:
-        return self.ask_all(statement)[0]
+    def query(self, *statement: Any) -> Rows:
+        return self.query_all(statement)[0]
 
     def commit(self) -> None:
-        self.ask("COMMIT")
+        self.query("COMMIT")
 
-    def ask_all(self, *questions: Statement) -> list[Rows]:
-        statements, self._waiting = [*self._waiting, *questions], []
-        return list(map(self._rows, self._exchange(statements)[-len(questions) :]))
+    def query_all(self, *queries: Statement) -> list[Rows]:
+        statements, self._waiting = [*self._waiting, *queries], []
+        return list(map(self._rows, self._exchange(statements)[-len(queries) :]))
 
     def _rows(self, result: PGresult) -> Rows:
         if not result.ntuples:
@@ -92,7 +92,7 @@ class Session:
         return answers
 
     def _results(self) -> Iterator[PGresult]:
-        """Those up to the first error, which is raised once the connection is fit for more."""
+        """Yields results up to the first error, and raises that once the pipeline is drained."""
         link, failure = self._link, None
         while link.flush():
             self._wait(select.POLLIN | select.POLLOUT)

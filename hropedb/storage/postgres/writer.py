@@ -17,12 +17,20 @@ from hropedb.storage.postgres.reader import (
 from hropedb.storage.postgres.session import BEGIN_WRITE, Session, Statement
 from hropedb.storage.records import NO_NOTE, Action, Document, Move, Note, Record, Ref, pack
 
-_PILE_PACKS, _PILE_BYTES = 400, 800 << 10
+_PACKING_EVERY_PACKS, _PACKING_EVERY_BYTES = 400, 800 << 10
 _MAX_LOOSE_BYTES_AHEAD = 4 << 20
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
-_MEMORY = ("_documents", "_new_documents", "_refs", "_bodies", "_values", "_entries", "_loose")
+_CACHED_STATE = (
+    "_documents",
+    "_new_documents",
+    "_refs",
+    "_bodies",
+    "_values",
+    "_entries",
+    "_loose",
+)
 
-_OPENING = f"""
+_NUMBERS_AND_COLLECTOR = f"""
 SELECT nextval('hropedb_number'), nextval('hropedb_number'),
     (SELECT value FROM hropedb_value WHERE space = {Space.SETTINGS:d} AND key = $1)"""
 _RECEIPTS = f"""
@@ -60,12 +68,12 @@ class PostgresWriter(PostgresReader):
 
         docs = [name for name in names if name >= " "]
         keys = [name.removeprefix(KEY_LOCK) for name in names if name.startswith(KEY_LOCK)]
-        session.later(BEGIN_WRITE)
+        session.queue(BEGIN_WRITE)
         locks.take(session, names)
-        rows, receipts, [(*numbers, collector)] = session.ask_all(
+        rows, receipts, [(*numbers, collector)] = session.query_all(
             (DOCUMENTS_WITH_MAIN, "\n".join(docs)),
             (_RECEIPTS, " ".join(keys)),
-            (_OPENING, COLLECTOR),
+            (_NUMBERS_AND_COLLECTOR, COLLECTOR),
         )
         self._keep_documents(docs, rows)
         self._values = {(Space.IDEMPOTENCY, key): receipt for key, receipt in receipts}
@@ -79,33 +87,33 @@ class PostgresWriter(PostgresReader):
         self._session.commit()
 
     def _send_entries(self) -> None:
-        """As late as can be, since readers of the log wait from then until the commit."""
+        """Queues the log's rows. Call it late: the log's readers wait from here to the commit."""
         if self._entries:
             locks.enter_log(self._session)
         for entry in self._entries:
-            self._session.later(_LOG, *entry)
+            self._session.queue(_LOG, *entry)
         self._entries.clear()
 
     def _next_number(self) -> int:
         if not self._numbers:
             sql = "SELECT nextval('hropedb_number') FROM generate_series(1, $1::integer)"
-            rows = self._session.ask(sql, self._numbers_per_trip)
+            rows = self._session.query(sql, self._numbers_per_trip)
             self._numbers = sorted((number for (number,) in rows), reverse=True)
         return self._numbers.pop()
 
     @contextmanager
     def savepoint(self) -> Iterator[None]:
-        """What the writer remembers goes back with the rows. It costs no round trip."""
-        remembered = {name: copy(getattr(self, name)) for name in _MEMORY}
-        self._session.later("SAVEPOINT block")
+        """Rolls back the cached state along with the rows. It costs no round trip."""
+        remembered = {name: copy(getattr(self, name)) for name in _CACHED_STATE}
+        self._session.queue("SAVEPOINT block")
         try:
             yield
         except BaseException:
-            self._session.later("ROLLBACK TO block")
+            self._session.queue("ROLLBACK TO block")
             vars(self).update(remembered)
             raise
         finally:
-            self._session.later("RELEASE block")
+            self._session.queue("RELEASE block")
 
     def ref(self, doc: Document, name: str) -> Ref | None:
         if doc.number in self._new_documents:
@@ -120,19 +128,19 @@ class PostgresWriter(PostgresReader):
     def add_document(self, name: str, kind: Kind) -> Document:
         doc = self._documents[name] = Document(self._next_number(), name, kind)
         self._new_documents.add(doc.number)
-        self._session.later("INSERT INTO hropedb_document VALUES ($1, $2, $3)", *doc)
+        self._session.queue("INSERT INTO hropedb_document VALUES ($1, $2, $3)", *doc)
         return doc
 
     def set_kind(self, doc: Document, kind: Kind | None) -> Document:
         doc = self._documents[doc.name] = doc._replace(kind=kind)
         sql = "UPDATE hropedb_document SET kind = $2 WHERE number = $1"
-        self._session.later(sql, doc.number, kind)
+        self._session.queue(sql, doc.number, kind)
         return doc
 
     def add_snapshot(self, doc: Document, snapshot_id: str, body: bytes) -> None:
         key, parents = snapshot_key(snapshot_id), Record.from_body(doc.name, body, "").parents
         self._bodies[doc.number, key] = body
-        self._session.later(
+        self._session.queue(
             "INSERT INTO hropedb_snapshot VALUES ($1, $2, $3, $4)"
             " ON CONFLICT (doc, key) DO UPDATE SET body = $4 WHERE hropedb_snapshot.body <> $4",
             *(doc.number, key, snapshot_key(parents[0]) if parents else None, body),
@@ -142,7 +150,7 @@ class PostgresWriter(PostgresReader):
         self._refs[doc.number, ref.name] = ref
         snapshot = ref.snapshot and bytes.fromhex(ref.snapshot)
         row = (doc.number, ref.name, snapshot, ref.is_tag, ref.time_us)
-        self._session.later(_SET_REF, *row)
+        self._session.queue(_SET_REF, *row)
         self._entries.append((*row, action, None if note == NO_NOTE else pack(note)))
 
     def log_prune(self, doc: Document, time_us: int) -> None:
@@ -152,11 +160,11 @@ class PostgresWriter(PostgresReader):
         self._bodies.clear()
         for key in keys:
             sql = "DELETE FROM hropedb_snapshot WHERE doc = $1 AND key = $2"
-            self._session.later(sql, doc.number, snapshot_key(key))
+            self._session.queue(sql, doc.number, snapshot_key(key))
 
     def drop_changes(self, positions: Collection[int]) -> None:
         sql = "DELETE FROM hropedb_move WHERE position = ANY ($1::bigint[])"
-        self._session.later(sql, list(positions))
+        self._session.queue(sql, list(positions))
 
     def drop_ref(self, doc: Document, name: str) -> None:
         self._refs[doc.number, name] = None
@@ -165,7 +173,7 @@ class PostgresWriter(PostgresReader):
             "DELETE FROM hropedb_ref WHERE doc = $1 AND name = $2",
             "DELETE FROM hropedb_move WHERE doc = $1 AND ref = $2",
         ):
-            self._session.later(sql, doc.number, name)
+            self._session.queue(sql, doc.number, name)
 
     def drop_document(self, doc: Document) -> None:
         self._documents[doc.name] = None
@@ -178,15 +186,15 @@ class PostgresWriter(PostgresReader):
             "DELETE FROM hropedb_snapshot WHERE doc = $1",
             "DELETE FROM hropedb_move WHERE doc = $1 AND ref > ''",
         ):
-            self._session.later(sql, doc.number)
+            self._session.queue(sql, doc.number)
 
     def set_value(self, space: Space, key: bytes, value: bytes | None) -> None:
         self._values[space, key] = value
         if value is None:
             sql = "DELETE FROM hropedb_value WHERE space = $1 AND key = $2"
-            self._session.later(sql, int(space), key)
+            self._session.queue(sql, int(space), key)
         else:
-            self._session.later(
+            self._session.queue(
                 "INSERT INTO hropedb_value VALUES ($1, $2, $3)"
                 " ON CONFLICT (space, key) DO UPDATE SET value = $3",
                 *(int(space), key, value),
@@ -196,7 +204,7 @@ class PostgresWriter(PostgresReader):
         """A writer lists loose packs in order to pack them, so their blobs come along."""
         if not loose:
             return super().pack_numbers(loose, after, limit)
-        self._loose = dict(self._session.ask(_LOOSE_WITH_BLOBS, after, limit))
+        self._loose = dict(self._session.query(_LOOSE_WITH_BLOBS, after, limit))
         return list(self._loose)
 
     def pack(self, number: int) -> bytes | None:
@@ -205,16 +213,16 @@ class PostgresWriter(PostgresReader):
     def add_packs(self, packs: Collection[NewPack]) -> list[int]:
         numbers = [self._next_number() for _ in packs]
         for number, new in zip(numbers, packs, strict=True):
-            self._session.later(_ADD_PACK, number, new.loose, new.blob, new.fingerprints)
-            # A count of the pile would be a row that all writers wait for. Instead each loose pack
-            # stands for its share of a pile, and the packs' numbers spread the turns evenly.
-            share = max(1 / _PILE_PACKS, len(new.blob) / _PILE_BYTES)
+            self._session.queue(_ADD_PACK, number, new.loose, new.blob, new.fingerprints)
+            # A counter of loose packs would be a row that all writers wait for. Instead each one
+            # triggers packing with a chance in proportion to its size, drawn from its number.
+            share = max(1 / _PACKING_EVERY_PACKS, len(new.blob) / _PACKING_EVERY_BYTES)
             self._wants_packing |= new.loose and number * _GOLDEN_RATIO % 1 < share
         return numbers
 
     def drop_pack(self, number: int, fingerprints: bytes | None) -> None:
         self._loose.pop(number, None)
-        self._session.later(_DROP_PACK, number)
+        self._session.queue(_DROP_PACK, number)
 
     def wants_packing(self) -> bool:
         return self._wants_packing

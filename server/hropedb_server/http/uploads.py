@@ -152,7 +152,7 @@ def _stored(store: Store, staged: Staged) -> Staged:
         store.nodes.add_prepared(writer, staged.rest)
 
     store.backend.write(add)
-    staged.pin.held()
+    staged.pin.confirm()
     return Staged(store.read_transaction(lambda view: view.source.load(root)), [], staged.pin)
 
 
