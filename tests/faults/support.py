@@ -24,13 +24,18 @@ SMALL_STEPS = {
 }
 
 # These copy some of those values as they are imported, and must not keep the small ones.
-COPIERS = ["catalog", "sdk.folders.importing", "sdk.remote", "server.app"]
+COPIERS = [
+    "hropedb.catalog",
+    "hropedb.sdk.folders.importing",
+    "hropedb.sdk.remote",
+    "hropedb_server.app",
+]
 
 
 def shrink_steps(set_attribute=setattr):
     """Makes a few kilobytes enough to fold the journal, pack, stage, page and sweep in steps."""
     for name in COPIERS:
-        import_module(f"hropedb.{name}")
+        import_module(name)
     for path, value in SMALL_STEPS.items():
         module, _, name = path.rpartition(".")
         module = import_module(f"hropedb.{module}")
