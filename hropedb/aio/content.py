@@ -1,32 +1,74 @@
-"""Snapshots, branches and chats."""
+"""Snapshots, branches and chats for asyncio.
 
+One line mirrors a blocking method: `query` for a read, `write` for a write, `forked` for a write
+that returns its own class, `iterated` for an iterator. The overloads are for type checkers.
+"""
+
+from collections.abc import AsyncGenerator, Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 import hropedb
-from hropedb.aio.mirror import Call, Giving, Mirror, Ready, iterated, mirrored, query, write
+from hropedb.aio import mirror
+from hropedb.aio.mirror import Attribute, Call, Method, Mirror, Of, P, S, T, mirrored
 from hropedb.aio.worker import Worker
 from hropedb.protocol.service import At, Service
 from hropedb.sdk import snapshot
-from hropedb.sdk.branch import BranchWrites
-from hropedb.sdk.chat import ChatWrites
 
 C = TypeVar("C", bound=snapshot.Content)
-H = TypeVar("H", bound=BranchWrites[Any] | ChatWrites[Any])
+
+
+@dataclass
+class _Awaited:
+    writes: bool
+
+    @overload
+    def __call__(self, f: Method[P, hropedb.Branch]) -> "Method[P, Call[Branch]]": ...
+    @overload
+    def __call__(self, f: Method[P, hropedb.Snapshot]) -> "Method[P, Call[Snapshot]]": ...
+    @overload
+    def __call__(self, f: Method[P, hropedb.PrefixTree]) -> "Method[P, Call[PrefixTree]]": ...
+    @overload
+    def __call__(self, f: Method[P, T]) -> Method[P, Call[T]]: ...
+    def __call__(self, f: Callable[..., Any]) -> Callable[..., Any]:
+        return mirror.in_thread(f, writes=self.writes)
+
+
+query, write = _Awaited(writes=False), _Awaited(writes=True)
+
+
+@overload
+def forked(method: Of[T, P, list[T]]) -> Of[S, P, Call[list[S]]]: ...
+@overload
+def forked(method: Of[T, P, T]) -> Of[S, P, Call[S]]: ...
+def forked(method: Any) -> Any:
+    return write(method)
+
+
+@overload
+def iterated(
+    method: Method[P, Iterator[hropedb.Snapshot]], batch: int = ...
+) -> "Method[P, AsyncGenerator[Snapshot]]": ...
+@overload
+def iterated(method: Method[P, Iterator[T]], batch: int = ...) -> Method[P, AsyncGenerator[T]]: ...
+def iterated(method: Callable[..., Any], batch: int = 32) -> Callable[..., Any]:
+    return mirror.in_batches(method, batch)
 
 
 class Content(Mirror[C], snapshot.Addressable):
-    def _at(self) -> At:
-        return self._blocking._at()
-
-    def _at_for(self, service: Service) -> At:
-        return self._blocking._at_for(service)
+    """The reads that snapshots, branches and chats share."""
 
     read = query(snapshot.Content.read)
     read_bytes = query(snapshot.Content.read_bytes)
     measure = query(snapshot.Content.measure)
     stream = iterated(snapshot.Content.stream, batch=1)
     log = iterated(snapshot.Content.log)
+
+    def _at(self) -> At:
+        return self._blocking._at()
+
+    def _at_for(self, service: Service) -> At:
+        return self._blocking._at_for(service)
 
     def __eq__(self, other: object) -> bool:
         return self._blocking == (other._blocking if isinstance(other, Content) else other)
@@ -47,29 +89,13 @@ class Snapshot(Content[hropedb.Snapshot], snapshot.Version):
         self._record = blocking._record
 
 
-class Moving(Content[H]):
-    @property
-    def head(self) -> Call[Snapshot]:
-        return self._worker.run(lambda: Snapshot(self._blocking.head, self._worker))
-
-
-B = TypeVar("B", bound=BranchWrites[Any])
-
-
-class Named(Moving[B]):
-    @property
-    def doc(self) -> str:
-        return self._blocking.doc
-
-    @property
-    def name(self) -> str:
-        return self._blocking.name
-
-
 @mirrored.register(hropedb.Branch)
-class Branch(Named[hropedb.Branch]):
+class Branch(Content[hropedb.Branch]):
     """A name for a document's newest snapshot, which is `await branch.head`."""
 
+    doc = Attribute[str]()
+    name = Attribute[str]()
+    head = mirror.AwaitedAttribute[Snapshot]()
     moves = iterated(hropedb.Branch.moves)
     append = write(hropedb.Branch.append)
     edit = write(hropedb.Branch.edit)
@@ -77,25 +103,24 @@ class Branch(Named[hropedb.Branch]):
     merge = write(hropedb.Branch.merge)
     reset = write(hropedb.Branch.reset)
     tag = write(hropedb.Branch.tag)
-    fork = Giving[Call["Branch"]].of(write, hropedb.Branch.fork)
-    fork_many = Giving[Call[list["Branch"]]].of(write, hropedb.Branch.fork_many)
+    fork = forked(hropedb.Branch.fork)
+    fork_many = forked(hropedb.Branch.fork_many)
     delete = write(hropedb.Branch.delete)
-    write = write(hropedb.Branch.write)
+    write = write(hropedb.Branch.write)  # last, since it hides the function
 
 
 @mirrored.register(hropedb.Chat)
-class Chat(Moving[hropedb.Chat], Ready):
+class Chat(Content[hropedb.Chat]):
     """A conversation. `await chat.count()` stands for `len(chat)`."""
 
-    @property
-    def branch(self) -> Branch:
-        return Branch(self._blocking.branch, self._worker)
-
+    __await__ = mirror.optional_await
+    branch = Attribute[Branch]()
+    head = mirror.AwaitedAttribute[Snapshot]()
     count = query(hropedb.Chat.__len__)
     messages = query(hropedb.Chat.messages)
     append = write(hropedb.Chat.append)
     replace = write(hropedb.Chat.replace)
-    fork = Giving[Call["Chat"]].of(write, hropedb.Chat.fork)
+    fork = forked(hropedb.Chat.fork)
 
 
 @dataclass(eq=False)
@@ -104,5 +129,5 @@ class PrefixTree(hropedb.PrefixTree):
 
 
 @mirrored.register(hropedb.PrefixTree)
-def _mirrored_tree(tree: hropedb.PrefixTree, worker: Worker) -> PrefixTree:
+def _mirrored_prefix_tree(tree: hropedb.PrefixTree, worker: Worker) -> PrefixTree:
     return PrefixTree(**vars(tree) | {"snapshots": mirrored(tree.snapshots, worker)})

@@ -7,15 +7,16 @@ from typing import Any, Self, cast
 
 import hropedb
 from hropedb import forking
-from hropedb.aio.content import Chat
-from hropedb.aio.mirror import Giving, Mirror, P, immediate, iterated, query, write
+from hropedb.aio.content import Chat, iterated, query, write
+from hropedb.aio.mirror import Mirror, P, immediate
 from hropedb.aio.transaction import Transaction
 from hropedb.aio.worker import Worker
 from hropedb.protocol.service import Service
+from hropedb.sdk.sync import peer_of
 
 
-class _Opening:
-    """Stands for the service of `db` until a thread first needs it. A failure is tried again."""
+class _LazyService:
+    """The service of `db` until first use, which connects. A failed connection is tried again."""
 
     def __init__(self, connect: Callable[[], hropedb.Database]) -> None:
         self._connect = connect
@@ -42,16 +43,19 @@ class _Opening:
         if self._service is not None:
             self._service.close()
 
+    def sync_peer(self) -> object:
+        return peer_of(self.open())
+
     def __getattr__(self, name: str) -> Any:
         return getattr(self.open(), name)
 
 
 class Database(Mirror[hropedb.Database], Awaitable["Database"]):
-    """Tasks, threads and loops may share it. It opens when awaited, entered or first used."""
+    """A connection for tasks, threads and loops to share. It opens when awaited or first used."""
 
     def __init__(self, connect: Callable[[], hropedb.Database]) -> None:
-        self._opening = _Opening(connect)
-        super().__init__(self._opening.db, Worker(self._opening.open))
+        self._lazy = _LazyService(connect)
+        super().__init__(self._lazy.db, Worker(self._lazy.open))
 
     def __await__(self) -> Generator[Any, None, Self]:
         return self._worker.run(lambda: self).__await__()
@@ -60,18 +64,18 @@ class Database(Mirror[hropedb.Database], Awaitable["Database"]):
         try:
             return await self
         except BaseException:
-            self._worker.finish(self._opening.close)
+            self._worker.finish(self._lazy.close)
             raise
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
     async def close(self) -> None:
-        """Lets the calls in progress end first. It closes even if it is cancelled meanwhile."""
-        await self._worker.finish(self._opening.close)
+        """Waits for the calls in progress, then closes, even if this task is cancelled."""
+        await self._worker.finish(self._lazy.close)
 
-    chat = Giving[Chat].of(immediate, hropedb.Database.chat)
-    transaction = Giving[Transaction].of(immediate, hropedb.Database.transaction)
+    chat = immediate(hropedb.Database.chat, Chat)
+    transaction = immediate(hropedb.Database.transaction, Transaction)
 
     create = write(hropedb.Database.create)
     put = write(hropedb.Database.put)
@@ -106,7 +110,7 @@ class Database(Mirror[hropedb.Database], Awaitable["Database"]):
     changes = iterated(hropedb.Database.changes)
 
 
-def _when_needed(connect: Callable[P, hropedb.Database]) -> Callable[P, Database]:
+def _lazily(connect: Callable[P, hropedb.Database]) -> Callable[P, Database]:
     @wraps(connect)
     def deferred(*args: P.args, **options: P.kwargs) -> Database:
         return Database(partial(connect, *args, **options))
@@ -114,4 +118,4 @@ def _when_needed(connect: Callable[P, hropedb.Database]) -> Callable[P, Database
     return deferred
 
 
-connect = _when_needed(hropedb.connect)
+connect = _lazily(hropedb.connect)

@@ -1,38 +1,28 @@
-"""Makes methods for asyncio out of blocking ones, with their signatures, types and docstrings."""
+"""Builds asyncio methods and properties from the blocking ones of the same name."""
 
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator, Iterator
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from contextlib import aclosing
+from dataclasses import fields, is_dataclass, replace
 from functools import singledispatch, wraps
 from inspect import signature
-from typing import (
-    TYPE_CHECKING,
-    Any,
-    Concatenate,
-    Generic,
-    ParamSpec,
-    Self,
-    TypeAlias,
-    TypeVar,
-    overload,
-)
+from typing import Any, Concatenate, Generic, ParamSpec, TypeAlias, TypeVar, cast
 
 import hropedb
 from hropedb.aio.worker import InterruptibleFile, Worker, interruptible
 from hropedb.sdk.snapshot import Addressable
-
-if TYPE_CHECKING:
-    from hropedb.aio.content import Branch, PrefixTree, Snapshot
 
 P = ParamSpec("P")
 S = TypeVar("S")
 T = TypeVar("T")
 
 Method: TypeAlias = Callable[Concatenate[Any, P], T]
+Of: TypeAlias = Callable[Concatenate[S, P], T]
+"""A method of the class `S`."""
 Call: TypeAlias = Coroutine[Any, Any, T]
 
 
 class Mirror(Generic[S]):
-    """A blocking object, and the worker that makes its calls."""
+    """The base of every asyncio class: a blocking object, and the threads that call it."""
 
     def __init__(self, blocking: S, worker: Worker) -> None:
         self._blocking, self._worker = blocking, worker
@@ -42,26 +32,14 @@ class Mirror(Generic[S]):
         """The same object in the blocking interface, on the same connection."""
         return self._blocking
 
-    def _bind(self, name: str, /, *args: Any, **options: Any) -> Callable[[], Any]:
-        """The blocking call, for a thread to make."""
-
-        def call() -> Any:
-            named = {key: _argument(value) for key, value in options.items()}
-            result = getattr(self._blocking, name)(*map(_argument, args), **named)
-            return mirrored(result, self._worker)
-
-        return call
+    def _call(self, name: str, /, *args: Any, **options: Any) -> Any:
+        """Calls the blocking method in this thread, converting its arguments and its result."""
+        named = {key: _blocking_argument(value) for key, value in options.items()}
+        result = getattr(self._blocking, name)(*map(_blocking_argument, args), **named)
+        return mirrored(result, self._worker)
 
 
-class Ready(Awaitable[Any]):
-    """Made with no I/O, so it may be awaited or not."""
-
-    def __await__(self) -> Generator[Any, None, Self]:
-        yield from ()
-        return self
-
-
-def _argument(value: Any) -> Any:
+def _blocking_argument(value: Any) -> Any:
     if isinstance(value, Mirror):
         return value.sync
     is_file = hasattr(value, "read") and not isinstance(value, hropedb.Rope | Addressable)
@@ -70,77 +48,79 @@ def _argument(value: Any) -> Any:
 
 @singledispatch
 def mirrored(result: Any, worker: Worker) -> Any:
-    """A result for asyncio. Plain data stays as it is, and each mirror registers its class."""
+    """Converts the snapshots and branches in a result, list or dataclass to their asyncio classes.
+
+    Each asyncio class registers itself here for its blocking class.
+    """
+    if isinstance(result, list) and result and mirrored(result[0], worker) is not result[0]:
+        return [mirrored(item, worker) for item in result]
+    if is_dataclass(result) and not isinstance(result, type):
+        values = ((field.name, getattr(result, field.name)) for field in fields(result))
+        if inner := {k: mirrored(v, worker) for k, v in values if isinstance(v, Addressable)}:
+            return replace(result, **inner)
     return result
 
 
-@mirrored.register(list)
-def _mirrored_list(items: list[Any], worker: Worker) -> list[Any]:
-    if items and isinstance(items[0], Addressable):
-        return [mirrored(item, worker) for item in items]
-    return items
+class Attribute(Generic[T]):
+    """The blocking object's attribute of the same name, which needs no I/O."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, mirror: Any, owner: type) -> T:
+        return cast(T, self if mirror is None else self._get(mirror))
+
+    def _get(self, mirror: Any) -> Any:
+        return mirrored(getattr(mirror.sync, self._name), mirror._worker)
 
 
-class _Awaited:
-    def __init__(self, *, writes: bool) -> None:
-        self._writes = writes
+class AwaitedAttribute(Attribute[Call[T]]):
+    """The blocking object's property of the same name, which reads the store."""
 
-    @overload
-    def __call__(self, method: Method[P, hropedb.Snapshot]) -> "Method[P, Call[Snapshot]]": ...
-    @overload
-    def __call__(self, method: Method[P, hropedb.Branch]) -> "Method[P, Call[Branch]]": ...
-    @overload
-    def __call__(self, method: Method[P, hropedb.PrefixTree]) -> "Method[P, Call[PrefixTree]]": ...
-    @overload
-    def __call__(self, method: Method[P, T]) -> Method[P, Call[T]]: ...
-    def __call__(self, method: Callable[..., Any]) -> Callable[..., Any]:
-        name, writes = method.__name__, self._writes
-        has_steps = "progress" in signature(method).parameters
-
-        @wraps(method)
-        async def awaited(self: Mirror[Any], /, *args: Any, **options: Any) -> Any:
-            if has_steps:
-                options["progress"] = interruptible(options.get("progress"))
-            return await self._worker.run(self._bind(name, *args, **options), writes=writes)
-
-        return awaited
+    def _get(self, mirror: Any) -> Any:
+        return mirror._worker.run(lambda: Attribute._get(self, mirror))
 
 
-query = _Awaited(writes=False)
-write = _Awaited(writes=True)
+def optional_await(self: T) -> Generator[Any, None, T]:
+    """The `__await__` of an object that is usable with or without `await`. It gives the object."""
+    if pending := vars(self).pop("_on_await", None):
+        yield from pending().__await__()
+    return self
 
 
-@overload
-def iterated(
-    method: Method[P, Iterator[hropedb.Snapshot]], batch: int = ...
-) -> "Method[P, AsyncGenerator[Snapshot]]": ...
-@overload
-def iterated(method: Method[P, Iterator[T]], batch: int = ...) -> Method[P, AsyncGenerator[T]]: ...
-def iterated(method: Callable[..., Any], batch: int = 32) -> Callable[..., Any]:
+def in_thread(method: Callable[..., Any], *, writes: bool) -> Callable[..., Any]:
+    """A coroutine method. If one that `writes` is cancelled, later calls wait for it to end."""
+    has_progress = "progress" in signature(method).parameters
+
+    @wraps(method)
+    async def awaited(self: Mirror[Any], /, *args: Any, **options: Any) -> Any:
+        if has_progress:
+            options["progress"] = interruptible(options.get("progress"))
+        return await self._worker.run(
+            lambda: self._call(method.__name__, *args, **options), writes=writes
+        )
+
+    return awaited
+
+
+def in_batches(method: Callable[..., Any], batch: int) -> Callable[..., Any]:
+    """An async generator method, which fetches `batch` items on each visit to a thread."""
+
     @wraps(method)
     async def iterate(self: Mirror[Any], /, *args: Any, **options: Any) -> AsyncGenerator[Any]:
-        begin = self._bind(method.__name__, *args, **options)
-        async with aclosing(self._worker.iterate(begin, batch)) as items:
+        items = self._worker.iterate(lambda: self._call(method.__name__, *args, **options), batch)
+        async with aclosing(items):
             async for item in items:
                 yield mirrored(item, self._worker)
 
     return iterate
 
 
-def immediate(method: Callable[..., Any]) -> Callable[..., Any]:
-    """For a method that does no I/O, and gives an object that does."""
+def immediate(method: Method[P, Any], result: type[T]) -> Method[P, T]:
+    """A plain method, for one that does no I/O and returns an object of the class `result`."""
 
     @wraps(method)
-    def call(self: Mirror[Any], /, *args: Any, **options: Any) -> Any:
-        return self._bind(method.__name__, *args, **options)()
+    def call(self: Mirror[Any], /, *args: P.args, **options: P.kwargs) -> Any:
+        return self._call(method.__name__, *args, **options)
 
     return call
-
-
-class Giving(Generic[T]):
-    """Names a mirrored method's result where a type checker can't work it out."""
-
-    @classmethod
-    def of(cls, make: Callable[[Any], Any], method: Method[P, Any]) -> Method[P, T]:
-        made: Method[P, T] = make(method)
-        return made

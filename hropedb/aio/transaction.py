@@ -1,51 +1,61 @@
-"""Transactions. Their writes only fill a buffer, so each may be awaited or not.
+"""Transactions for asyncio. Their writes only fill a buffer, so each may be awaited or not.
 
-A write that takes another of the transaction's branches as its revision must read that head. It
-waits in a backlog, with the writes after it, until it is awaited or the transaction commits.
+One kind of write needs I/O: one whose revision is another of the transaction's branches must read
+that head. It is buffered with a placeholder, and the head is read when the write is awaited, or
+else at the commit.
 """
 
-import threading
-from collections import deque
 from collections.abc import Awaitable, Callable, Generator
-from functools import wraps
-from types import TracebackType
-from typing import Any, Self, overload
-from weakref import WeakKeyDictionary
+from dataclasses import dataclass, fields
+from functools import partial, wraps
+from typing import Any, Self, cast, overload
 
 import hropedb
-from hropedb.aio.content import Moving, Named, Snapshot
-from hropedb.aio.mirror import Giving, Method, Mirror, P, Ready, T, immediate, mirrored, query
-from hropedb.aio.worker import Worker
+from hropedb.aio import mirror
+from hropedb.aio.content import Content, Snapshot, query
+from hropedb.aio.mirror import Attribute, Method, Mirror, Of, P, S, T, immediate, mirrored
+from hropedb.protocol.operations import Operation
+from hropedb.protocol.service import At
 from hropedb.sdk import transaction as blocking
+from hropedb.sdk.snapshot import Addressable
 
 
+@dataclass
+class _UnreadHead(Addressable):
+    """The placeholder for a branch's head in a buffered operation."""
+
+    branch: blocking.TransactionBranch
+
+    def _at(self) -> At:
+        return At(self.branch.doc, cast(str, self))
+
+
+def _without_io(value: Any) -> Any:
+    branch = getattr(value.sync, "branch", value.sync) if isinstance(value, Content) else None
+    return _UnreadHead(branch) if isinstance(branch, blocking.TransactionBranch) else value
+
+
+def _read_heads(buffer: list[Operation], operations: list[Operation]) -> None:
+    """Fills in the placeholders of `operations`. If that fails, they leave the buffer."""
+    try:
+        for operation in operations:
+            for field in fields(operation):
+                if isinstance(head := getattr(operation, field.name), _UnreadHead):
+                    setattr(operation, field.name, head.branch._at().ref)
+    except hropedb.HropeError:
+        failed = set(map(id, operations))
+        buffer[:] = [operation for operation in buffer if id(operation) not in failed]
+        raise
+
+
+@dataclass
 class _Write(Awaitable[Any]):
-    def __init__(self, call: Callable[[], Any], backlog: "_Backlog", worker: Worker) -> None:
-        self.call, self._backlog, self._worker = call, backlog, worker
-        self.result: Any = None
+    """What a buffered write returns, unless it returns a branch or a chat."""
+
+    result: Any
 
     def __await__(self) -> Generator[Any, None, Any]:
-        if self._backlog.writes:
-            yield from self._worker.run(self._backlog.clear, writes=True).__await__()
-        return self.result
-
-
-class _Backlog:
-    def __init__(self) -> None:
-        self.writes: deque[_Write] = deque()
-        self._lock = threading.Lock()
-
-    def clear(self) -> None:
-        with self._lock:
-            writes = self.writes
-            while writes:
-                try:
-                    writes[0].result = writes[0].call()
-                finally:
-                    writes.popleft()
-
-
-_backlogs: WeakKeyDictionary[hropedb.Transaction, _Backlog] = WeakKeyDictionary()
+        return (yield from mirror.optional_await(self)).result
 
 
 @overload
@@ -53,26 +63,39 @@ def buffered(method: Method[P, blocking.TransactionBranch]) -> "Method[P, Transa
 @overload
 def buffered(method: Method[P, T]) -> Method[P, Awaitable[T]]: ...
 def buffered(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Mirrors a write that only adds operations to its transaction."""
+
     @wraps(method)
     def call(self: Mirror[Any], /, *args: Any, **options: Any) -> Any:
-        backlog = _backlogs[getattr(self.sync, "_transaction", self.sync)]
-        write = _Write(self._bind(method.__name__, *args, **options), backlog, self._worker)
-        given = *args, *options.values()
-        if backlog.writes or any(
-            isinstance(value, TransactionBranch | TransactionChat) for value in given
-        ):
-            backlog.writes.append(write)
-        else:
-            write.result = write.call()
-        return write.result if isinstance(write.result, Ready) else write
+        buffer = getattr(self.sync, "_transaction", self.sync)._operations
+        given, named = list(map(_without_io, args)), {k: _without_io(v) for k, v in options.items()}
+        before = len(buffer)
+        result = self._call(method.__name__, *given, **named)
+        result = result if isinstance(result, Mirror) else _Write(result)
+        if any(isinstance(value, _UnreadHead) for value in (*given, *named.values())):
+            read = partial(_read_heads, buffer, buffer[before:])
+            vars(result)["_on_await"] = partial(self._worker.run, read, writes=True)
+        return result
 
     return call
 
 
-@mirrored.register(blocking.TransactionBranch)
-class TransactionBranch(Named[blocking.TransactionBranch], Ready):
-    """Its reads see the committed head, which must then be the same at commit."""
+@overload
+def forked(method: Of[T, P, list[T]]) -> Of[S, P, Awaitable[list[S]]]: ...
+@overload
+def forked(method: Of[T, P, T]) -> Of[S, P, S]: ...
+def forked(method: Any) -> Any:
+    return buffered(method)
 
+
+@mirrored.register(blocking.TransactionBranch)
+class TransactionBranch(Content[blocking.TransactionBranch]):
+    """A branch in a transaction. Reads see the committed head, which must be the same at commit."""
+
+    __await__ = mirror.optional_await
+    doc = Attribute[str]()
+    name = Attribute[str]()
+    head = mirror.AwaitedAttribute[Snapshot]()
     write = buffered(blocking.TransactionBranch.write)
     append = buffered(blocking.TransactionBranch.append)
     edit = buffered(blocking.TransactionBranch.edit)
@@ -80,41 +103,33 @@ class TransactionBranch(Named[blocking.TransactionBranch], Ready):
     merge = buffered(blocking.TransactionBranch.merge)
     reset = buffered(blocking.TransactionBranch.reset)
     tag = buffered(blocking.TransactionBranch.tag)
-    fork = Giving["TransactionBranch"].of(buffered, blocking.TransactionBranch.fork)
-    fork_many = Giving[Awaitable[list["TransactionBranch"]]].of(
-        buffered, blocking.TransactionBranch.fork_many
-    )
+    fork = forked(blocking.TransactionBranch.fork)
+    fork_many = forked(blocking.TransactionBranch.fork_many)
     delete = buffered(blocking.TransactionBranch.delete)
 
 
 @mirrored.register(blocking.TransactionChat)
-class TransactionChat(Moving[blocking.TransactionChat], Ready):
-    @property
-    def branch(self) -> TransactionBranch:
-        return TransactionBranch(self._blocking.branch, self._worker)
+class TransactionChat(Content[blocking.TransactionChat]):
+    """A chat in a transaction."""
 
+    __await__ = mirror.optional_await
+    branch = Attribute[TransactionBranch]()
+    head = mirror.AwaitedAttribute[Snapshot]()
     count = query(blocking.TransactionChat.__len__)
     messages = query(blocking.TransactionChat.messages)
     append = buffered(blocking.TransactionChat.append)
     replace = buffered(blocking.TransactionChat.replace)
-    fork = Giving["TransactionChat"].of(buffered, blocking.TransactionChat.fork)
+    fork = forked(blocking.TransactionChat.fork)
 
 
 @mirrored.register(hropedb.Transaction)
-class Transaction(Mirror[hropedb.Transaction], Ready):
+class Transaction(Mirror[hropedb.Transaction]):
     """For `async with`. An error or a cancellation inside the block commits nothing."""
 
-    def __init__(self, blocking: hropedb.Transaction, worker: Worker) -> None:
-        super().__init__(blocking, worker)
-        self._backlog = _backlogs[blocking] = _Backlog()
-
-    @property
-    def snapshots(self) -> list[Snapshot]:
-        """After the commit: the snapshot of each write of content, in order."""
-        return [Snapshot(made, self._worker) for made in self._blocking.snapshots]
-
-    branch = Giving[TransactionBranch].of(immediate, hropedb.Transaction.branch)
-    chat = Giving[TransactionChat].of(immediate, hropedb.Transaction.chat)
+    __await__ = mirror.optional_await
+    snapshots = Attribute[list[Snapshot]]()
+    branch = immediate(hropedb.Transaction.branch, TransactionBranch)
+    chat = immediate(hropedb.Transaction.chat, TransactionChat)
     checkout = query(hropedb.Transaction.checkout)
     create = buffered(hropedb.Transaction.create)
     put = buffered(hropedb.Transaction.put)
@@ -126,13 +141,12 @@ class Transaction(Mirror[hropedb.Transaction], Ready):
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self, failure: type | None, _: object, __: TracebackType | None) -> None:
+    async def __aexit__(self, failure: type | None, *_: object) -> None:
         if failure:
-            self._backlog.writes = deque()
             self._blocking.__exit__(failure, None, None)
         else:
             await self._worker.run(self._commit, writes=True)
 
     def _commit(self) -> None:
-        with self._blocking:
-            self._backlog.clear()
+        with self._blocking as transaction:
+            _read_heads(transaction._operations, transaction._operations)

@@ -18,11 +18,11 @@ from hropedb import forking
 T = TypeVar("T")
 
 _THREADS = 32
-_given_up: ContextVar[threading.Event] = ContextVar("given_up")
+_cancelled: ContextVar[threading.Event] = ContextVar("cancelled")
 
 
-def _stop_if_given_up() -> None:
-    if (given_up := _given_up.get(None)) and given_up.is_set():
+def _stop_if_cancelled() -> None:
+    if (cancelled := _cancelled.get(None)) and cancelled.is_set():
         raise CancelledError
 
 
@@ -33,9 +33,9 @@ class InterruptibleFile:
         self._file = file
 
     def read(self, *size: int) -> Any:
-        _stop_if_given_up()
+        _stop_if_cancelled()
         data = self._file.read(*size)
-        _stop_if_given_up()  # its owner may have ended it early, which is not the content's end
+        _stop_if_cancelled()  # its owner may have ended it early, which is not the content's end
         return data
 
     def __getattr__(self, name: str) -> Any:
@@ -46,7 +46,7 @@ def interruptible(progress: Callable[..., object] | None) -> Callable[..., None]
     """A progress callback that also stops a long call at its next step, once it is cancelled."""
 
     def report(*counts: int) -> None:
-        _stop_if_given_up()
+        _stop_if_cancelled()
         if progress:
             progress(*counts)
 
@@ -67,29 +67,29 @@ class Worker:
         self._abandoned_writes: set[Future[Any]] = set()
 
     def _start(self, work: Callable[[], T]) -> Future[T]:
-        return _held_until_done(self._pool.submit(copy_context().run, work), self._unfinished)
+        return _tracked(self._pool.submit(copy_context().run, work), self._unfinished)
 
     async def run(self, call: Callable[[], T], *, writes: bool = False) -> T:
-        given_up, earlier = threading.Event(), self._abandoned_writes.copy()
+        cancelled, earlier = threading.Event(), self._abandoned_writes.copy()
 
         def work() -> T:
-            _given_up.set(given_up)
+            _cancelled.set(cancelled)
             wait(earlier)
             self._prepare()
-            _stop_if_given_up()
+            _stop_if_cancelled()
             return call()
 
         future = self._start(work)
         try:
             return await asyncio.wrap_future(future)
         except asyncio.CancelledError:
-            given_up.set()
+            cancelled.set()
             if not future.cancel() and writes:
-                _held_until_done(future, self._abandoned_writes)
+                _tracked(future, self._abandoned_writes)
             raise
 
     async def iterate(self, begin: Callable[[], Iterator[T]], batch: int) -> AsyncGenerator[T]:
-        """Takes `batch` items a visit to a thread, and closes the iterator however it ends."""
+        """Fetches `batch` items on each visit to a thread, and always closes the iterator."""
         cursor = _Cursor(begin, batch)
         try:
             while not cursor.is_over:
@@ -99,7 +99,7 @@ class Worker:
             self._start(cursor.close)
             raise
         except GeneratorExit:
-            await _undisturbed(self._start(cursor.close))
+            await _shielded(self._start(cursor.close))
             raise
         if cursor.failure:
             raise cursor.failure
@@ -115,21 +115,21 @@ class Worker:
         closing = self._start(work)
         pool, self._pool = self._pool, ThreadPoolExecutor(_THREADS, "hropedb")
         pool.shutdown(wait=False)
-        return _undisturbed(closing)
+        return _shielded(closing)
 
 
-def _held_until_done(future: Future[T], futures: set[Future[Any]]) -> Future[T]:
+def _tracked(future: Future[T], futures: set[Future[Any]]) -> Future[T]:
     futures.add(future)
     future.add_done_callback(futures.discard)
     return future
 
 
-def _undisturbed(future: Future[T]) -> "asyncio.Future[T]":
+def _shielded(future: Future[T]) -> "asyncio.Future[T]":
     return asyncio.shield(asyncio.wrap_future(future))
 
 
 class _Cursor(Generic[T]):
-    """An iterator that passes from thread to thread. An error follows the items before it."""
+    """An iterator that any thread may advance. An error is kept until earlier items are out."""
 
     def __init__(self, begin: Callable[[], Iterator[T]], batch: int) -> None:
         self._begin, self._batch = begin, batch

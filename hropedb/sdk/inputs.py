@@ -1,7 +1,7 @@
 """From users' arguments to the plain data that a service takes."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict, TypeVar
+from typing import Any, Protocol, TypeAlias, TypedDict, TypeVar
 
 from hropedb.errors import InvalidInputError
 from hropedb.protocol.checks import check_count, check_key, make_note
@@ -10,9 +10,6 @@ from hropedb.protocol.service import Page
 from hropedb.rope.content import Value
 from hropedb.rope.value import Rope, unwrap
 from hropedb.storage.records import Note
-
-if TYPE_CHECKING:
-    from hropedb.sdk.snapshot import Version
 
 T = TypeVar("T")
 
@@ -24,10 +21,17 @@ Progress: TypeAlias = Callable[[int, int], object]
 _FIRST_PAGE, _LARGEST_PAGE = 32, 1000
 
 
+class HasId(Protocol):
+    """A snapshot, of the blocking interface or of the one for asyncio."""
+
+    @property
+    def id(self) -> str: ...
+
+
 class WriteOptions(TypedDict, total=False):
     """What every write takes."""
 
-    expect: "str | Version | None"
+    expect: str | HasId | None
     """The head that the writer last saw. If the branch has moved, the write changes nothing."""
     author: str | None
     message: str | None

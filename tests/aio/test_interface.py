@@ -170,3 +170,34 @@ def test_opening_and_closing(folder):
         with pytest.raises(hropedb.UnavailableError, match="closed"):
             asyncio.run(closing.docs())
     assert not (folder / "unused").exists()
+
+
+def test_what_a_transactions_write_returns_does_not_depend_on_earlier_writes(folder):
+    async def main():
+        async with aio.connect(folder) as db:
+            await (await db.create("doc", "a\n")).fork("side")
+            await db.append("doc", "b\n", branch="side")
+            await db.chat("run").append([{"n": 0}])
+            async with db.transaction() as tx:
+                side = tx.branch("doc", "side")
+                side.append("later\n")
+                tx.branch("doc").merge(side)  # the committed head, so without "later"
+                tx.create("new", "1").append("2")
+                tx.branch("doc").fork("copy", at=side).append("c\n")
+                tx.chat("run").fork("retry").append([{"n": 1}])
+                with pytest.raises(hropedb.NotFoundError):
+                    await tx.branch("doc").fork("lost", at=tx.branch("doc", "missing"))
+                with pytest.raises(hropedb.InvalidInputError, match="not of the document"):
+                    tx.branch("doc").reset(tx.chat("run"))
+            assert await db.branches("doc") == ["copy", "main", "side"]
+            assert await (await db.checkout("doc")).read() == "a\nb\n"
+            assert await (await db.checkout("doc", "copy")).read() == "a\nb\nc\n"
+            assert await (await db.checkout("new")).read() == "12"
+            assert await db.chat("run", "retry").count() == 2
+
+            with pytest.raises(hropedb.ConflictError):
+                async with db.transaction() as tx:
+                    await tx.branch("doc").reset(tx.branch("doc", "side"))
+                    await db.append("doc", "moved", branch="side")
+
+    asyncio.run(main())

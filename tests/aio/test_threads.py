@@ -10,6 +10,7 @@ import pytest
 
 import hropedb
 from hropedb import aio
+from hropedb.sdk.sync import peer_of
 
 
 class Gate:
@@ -18,6 +19,9 @@ class Gate:
     def __init__(self, db):
         self.service, self.held, self.threads, self.streams = db._service, None, set(), []
         self.reached, self.opened = threading.Event(), threading.Event()
+
+    def sync_peer(self):
+        return peer_of(self.service)
 
     def __getattr__(self, name):
         def call(*args):
