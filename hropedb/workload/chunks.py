@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from hropedb.workload import fields, tables
 from hropedb.workload.fields import FieldError, by_plain_name, pick
-from hropedb.workload.json_records import is_json, json_records
+from hropedb.workload.json_records import json_records
 from hropedb.workload.source import Location, Source
 
 _ID = ("chunkid", "id", *fields.CHUNK_ID)
@@ -29,9 +29,9 @@ class Chunk(NamedTuple):
 
 def read_chunks(path: Location, wanted: Container[str] | None = None) -> dict[str, Chunk]:
     """Reads a file, or standard input for "-". Given `wanted` ids, it keeps no others."""
-    source = Source(path)
+    source = Source(path, tables=True)
     chunks: dict[str, Chunk] = {}
-    for line, row in _json_rows(source) if is_json(source) else _table_rows(source):
+    for line, row in _json_rows(source) if source.is_json else _table_rows(source):
         try:
             chunk = _chunk(row)
         except FieldError as error:
@@ -71,7 +71,9 @@ def _is_chunk(value: Any) -> bool:
 
 
 def _json_rows(source: Source) -> tables.Rows:
-    for line, key, value in json_records(source, "chunks", _is_chunk):
+    for line, key, value in json_records(
+        source, _is_chunk, lambda key, _: fields.plain(key or "") == "chunks"
+    ):
         if isinstance(value, dict):
             row = by_plain_name(value)
         elif key is not None:

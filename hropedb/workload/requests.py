@@ -9,7 +9,7 @@ from hropedb.errors import InvalidInputError, LimitError
 from hropedb.limits import CHUNKS_PER_REQUEST, REQUESTS_PER_PLAN
 from hropedb.workload import fields, tables
 from hropedb.workload.fields import FieldError, by_plain_name, identifier, pick
-from hropedb.workload.json_records import Record, is_json, json_records
+from hropedb.workload.json_records import Record, json_records
 from hropedb.workload.source import Location, Source
 
 # Beside a "query", a bare "id" is likelier to number the rows.
@@ -41,9 +41,9 @@ def read_requests(path: Location, k: int | None = None) -> list[Request]:
     """Reads a file, or standard input for "-", and keeps the first `k` distinct chunks of each."""
     if k is not None and k < 1:
         raise InvalidInputError(f"k must be at least 1, not {k}")
-    source = Source(path)
+    source = Source(path, tables=True)
     requests: list[Request] = []
-    for request in _from_json(source) if is_json(source) else _from_table(source):
+    for request in _from_json(source) if source.is_json else _from_table(source):
         kept = tuple(map(intern, dict.fromkeys(request.chunks)))[:k]
         if len(kept) > CHUNKS_PER_REQUEST.most:
             raise LimitError(f"{request.origin}: {CHUNKS_PER_REQUEST.error(len(kept))}; set k")
@@ -75,9 +75,11 @@ def _is_request(value: Any) -> bool:
 
 
 def _from_json(source: Source) -> Iterator[Request]:
-    if [line.strip() for line in source.peek(2)] == ["[]"]:
+    if source.head.strip() == b"[]":
         return
-    records = json_records(source, "requests", _is_request)
+    records = json_records(
+        source, _is_request, lambda key, _: fields.plain(key or "") == "requests"
+    )
     for index, record in enumerate(records):
         if index == 0 and isinstance(record.value, dict) and _is_hit(by_plain_name(record.value)):
             yield from _gather(source, _json_hits(source, record, records))

@@ -51,15 +51,6 @@ RESPACED = {
 }
 
 
-@pytest.fixture
-def saved(tmp_path):
-    def save(content):
-        (tmp_path / "file").write_bytes(content.encode() if isinstance(content, str) else content)
-        return tmp_path / "file"
-
-    return save
-
-
 @pytest.mark.parametrize("how", SAVED_AS | RESPACED)
 @pytest.mark.parametrize("form", REQUEST_FILES)
 def test_every_form_of_requests_reads_the_same(saved, form, how):
@@ -94,7 +85,7 @@ def test_an_empty_log(saved, content):
 
 
 def test_windows_1252_is_read_with_a_warning(saved):
-    with pytest.warns(UserWarning, match="file:2: not UTF-8"):
+    with pytest.warns(UserWarning, match="file: not UTF-8"):
         assert read_chunks(saved("id,text\na,Thé €\n".encode("cp1252")))["a"].text == "Thé €"
 
 
