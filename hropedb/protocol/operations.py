@@ -1,8 +1,24 @@
-"""Writes as plain data. A commit is a list of these, applied in order, all or nothing."""
+"""Writes as plain data. A commit is a list of these, applied in order, all or nothing.
 
+A class with `@operation` is all that declares a write: its JSON in a batch, its OpenAPI entry and
+its access check follow from it. `versioning.apply` says what it does.
+"""
+
+import inspect
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import (
+    Annotated,
+    ClassVar,
+    NamedTuple,
+    Protocol,
+    TypeAlias,
+    TypeVar,
+    dataclass_transform,
+)
 
+from hropedb import limits
+from hropedb.protocol.declarations import Right, Wire, describe
 from hropedb.rope.content import Edits, Flat, Kind, Unit
 from hropedb.rope.tree import RopeTree
 from hropedb.storage.records import NO_NOTE, Note
@@ -23,21 +39,54 @@ class Readable(Protocol):
     def read(self, size: int, /) -> bytes: ...
 
 
-Insert: TypeAlias = "Flat | RopeTree | Span"
-Content: TypeAlias = "Insert | Readable | Staged"
+Value: TypeAlias = Annotated[Flat, Wire("value")]
+Insert: TypeAlias = Annotated[Flat | RopeTree | Span, Wire("insert")]
+Content: TypeAlias = Annotated[Flat | RopeTree | Span | Readable | Staged, Wire("content")]
+Revision: TypeAlias = Annotated[
+    str, Wire(help="A branch, a tag, an id, or 8 or more of its digits.")
+]
 
 
 @dataclass(slots=True)
 class Operation:
     """`expect` is the id, or the start of the id, that the head of `branch` must have."""
 
+    wire_name: ClassVar[str]
+    content_fields: ClassVar[list[str]]
+    """Those that may be a file, or content of any size."""
+
     doc: str
-    branch: str
+    branch: str = "main"
     expect: str | None = None
     note: Note = NO_NOTE
 
+    @property
+    def right(self) -> Right:
+        """What a token needs to the document."""
+        return "write"
 
-@dataclass(slots=True, kw_only=True)
+
+Op = TypeVar("Op", bound=Operation)
+
+OPERATIONS: dict[str, type[Operation]] = {}
+"""By the `op` that names each in a batch."""
+
+
+@dataclass_transform(kw_only_default=True)
+def operation(wire_name: str) -> Callable[[type[Op]], type[Op]]:
+    def declare(plain: type[Op]) -> type[Op]:
+        plain.wire_name = wire_name
+        OPERATIONS[wire_name] = made = dataclass(slots=True, kw_only=True)(plain)
+        hints = inspect.get_annotations(made)
+        made.content_fields = [
+            n for n, hint in hints.items() if describe(hint).wire.form == "content"
+        ]
+        return made
+
+    return declare
+
+
+@operation("write")
 class Write(Operation):
     """Replaces the content. With `create` it may make the document, and with `fresh` it must."""
 
@@ -47,7 +96,7 @@ class Write(Operation):
     fresh: bool = False
 
 
-@dataclass(slots=True, kw_only=True)
+@operation("append")
 class Append(Operation):
     """With `create` it may make the document. With `line` it first ends an open last line."""
 
@@ -57,61 +106,73 @@ class Append(Operation):
     line: bool = False
 
 
-@dataclass(slots=True, kw_only=True)
+@operation("edit")
 class Patch(Operation):
-    edits: Edits
+    """Applies edits, each to the result of the one before."""
+
+    edits: Annotated[Edits, Wire("edits", limit=limits.EDITS_PER_CALL)]
     unit: Unit | None = None
 
 
-@dataclass(slots=True, kw_only=True)
+@operation("replace")
 class Replace(Operation):
     """Replaces `old`, which must occur exactly once."""
 
-    old: Flat
+    old: Value
     new: Insert
 
 
-@dataclass(slots=True, kw_only=True)
+@operation("merge")
 class Merge(Operation):
     """Merges in `source`, a branch, tag or id. `resolved` is the result, if the caller has it."""
 
-    source: str
-    resolved: "Content | None" = None
+    source: Revision
+    resolved: Content | None = None
 
 
-@dataclass(slots=True, kw_only=True)
+@operation("fork")
 class Fork(Operation):
     """Makes the branch or tag `name` at `at`, or else at the head of `branch`."""
 
     name: str
-    at: str | None = None
+    at: Revision | None = None
     is_tag: bool = False
 
 
-@dataclass(slots=True, kw_only=True)
+@operation("reset")
 class Reset(Operation):
-    at: str
+    """Moves the branch to another snapshot."""
+
+    at: Revision
 
 
-@dataclass(slots=True, kw_only=True)
+@operation("remove")
 class DeleteRef(Operation):
     """Deletes a branch or a tag. A document goes with its last one."""
 
     is_tag: bool = False
 
 
-@dataclass(slots=True, kw_only=True)
+@operation("restore")
 class Restore(Operation):
     """Brings back a deleted branch or tag."""
 
 
-@dataclass(slots=True, kw_only=True)
+@operation("delete")
 class DeleteDocument(Operation):
     """Deletes every branch and tag. With `purge`, it can't be undone."""
 
     purge: bool = False
 
+    @property
+    def right(self) -> Right:
+        return "admin" if self.purge else "write"
 
-@dataclass(slots=True, kw_only=True)
+
+@operation("check")
 class Check(Operation):
     """Changes nothing. With no `expect`, the branch must not exist."""
+
+    @property
+    def right(self) -> Right:
+        return "read"

@@ -1,28 +1,47 @@
 """The one interface under the SDK. A `Store` offers it in process, and a client over HTTP.
 
 Every call names the documents that it touches, and a snapshot id means nothing without its
-document, so that access can be decided from the arguments alone.
+document, so that access can be decided from the arguments alone. `declarations` says what follows
+from a `@route`, and a call's docstring describes its route too.
 """
 
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import Annotated, Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
+from hropedb import limits
+from hropedb.protocol.declarations import ROUTES as ROUTES
+from hropedb.protocol.declarations import Wire, route
 from hropedb.protocol.operations import Operation
-from hropedb.rope.content import Edit, Flat, Kind
+from hropedb.rope.content import Edit, Flat, Kind, Unit
 from hropedb.rope.tree import RopeTree
 from hropedb.storage.records import Move, Record, Ref
 
 T = TypeVar("T")
 
+Doc: TypeAlias = Annotated[str, Wire("doc")]
+Prefix: TypeAlias = Annotated[str, Wire("prefix", help="Only names that begin with this.")]
+RefName: TypeAlias = Annotated[
+    str,
+    Wire(name="at", synonym="branch", help="A branch, a tag, an id, or 8 or more of its digits."),
+]
+AsOf: TypeAlias = Annotated[int | None, Wire(help="What the branch held at this time.")]
+UnitName: TypeAlias = Annotated[str | None, Wire(type=Unit)]
+BlockSize: TypeAlias = Annotated[int, Wire(help="Round down to a multiple of this.")]
+Cursor: TypeAlias = Annotated[str | None, Wire(help="From the page before.")]
+PageSize: TypeAlias = Annotated[int, Wire(limit=limits.PAGE_ITEMS)]
+
 
 class At(NamedTuple):
     """A snapshot by branch, tag, id or id prefix; with a time, what that branch held then."""
 
-    doc: str
-    ref: str = "main"
-    as_of_us: int | None = None
+    doc: Doc
+    ref: RefName = "main"
+    as_of_us: AsOf = None
+
+
+FlatAt: TypeAlias = Annotated[At, Wire("flat")]
 
 
 class Page(NamedTuple, Generic[T]):
@@ -48,12 +67,12 @@ class Stream(NamedTuple):
 class Query(NamedTuple):
     """Snapshots that meet every condition. Each key of `meta`, a JSON object, must be equal."""
 
-    doc: str | None = None
-    prefix: str = ""
+    doc: Doc | None = None
+    prefix: Prefix = ""
     author: str | None = None
     since_us: int | None = None
-    until_us: int | None = None  # exclusive
-    meta: str | None = None
+    until_us: Annotated[int | None, Wire(help="Exclusive.")] = None
+    meta: Annotated[str | None, Wire("meta")] = None
 
 
 class Match(NamedTuple):
@@ -68,10 +87,28 @@ class Match(NamedTuple):
 class Sorted(NamedTuple):
     """Snapshots in the order of their content, which is the depth-first order of their trie."""
 
-    records: list[Record]  # in the order asked for
+    records: Annotated[list[Record], Wire(name="snapshots")]  # in the order asked for
     order: list[int]
     shared: list[int]  # items that order[i] has in common with order[i - 1]; 0 for the first
     prefixes: list[str]  # the fingerprint of each of those common prefixes
+
+
+class Changes(NamedTuple):
+    """Go on from `position`. When it stays the same there is no more, for now."""
+
+    items: list[Move]
+    position: int
+
+
+class _Edit(NamedTuple):
+    offset: int
+    delete: int
+    insert: Annotated[Any, Wire("insert")]
+
+
+class _SnapshotName(NamedTuple):
+    doc: str
+    id: str
 
 
 @dataclass(frozen=True)
@@ -104,7 +141,7 @@ class Stats:
 @dataclass(frozen=True)
 class Problem:
     description: str
-    snapshots: list[tuple[str, str]]
+    snapshots: Annotated[list[tuple[str, str]], Wire(type=list[_SnapshotName])]
     """The (document, id) of those that can't be read whole because of it."""
 
 
@@ -133,7 +170,9 @@ class Service(Protocol):
     ) -> list[Record | None]:
         """For each operation, the snapshot at which it left its ref, if any."""
 
-    def resolve(self, at: At) -> Record: ...
+    @route("GET", "/v1/snapshots/{doc}", etag=lambda record: record.id)
+    def resolve(self, at: FlatAt) -> Record:
+        """A snapshot, without its content."""
 
     def read(
         self, at: At, start: int, stop: int | None, unit: str | None
@@ -141,51 +180,108 @@ class Service(Protocol):
 
     def stream(self, at: At, start: int, stop: int | None, unit: str | None) -> Stream: ...
 
-    def measure(self, at: At, unit: str | None) -> int: ...
+    @route("GET", "/v1/lengths/{doc}", answer="length")
+    def measure(self, at: FlatAt, unit: UnitName = None) -> int:
+        """A snapshot's length, in any unit."""
 
-    def lcp(self, a: At, b: At, unit: str | None) -> int: ...
+    @route("POST", "/v1/lcp", answer="length")
+    def lcp(self, a: At, b: At, unit: UnitName = None, block_size: BlockSize = 1) -> int:
+        """The length of two snapshots' longest common prefix."""
 
-    def diff(self, a: At, b: At, unit: str | None) -> list[Edit]: ...
+    @route("POST", "/v1/diff", answer="edits", is_slow=True)
+    def diff(self, a: At, b: At, unit: UnitName = None) -> list[Annotated[Edit, Wire(type=_Edit)]]:
+        """The edits that turn `a` into `b`."""
 
-    def match(self, content: "Flat | RopeTree | At", prefix: str) -> Match | None: ...
+    @route("POST", "/v1/match", answer="match")
+    def match(
+        self,
+        content: Annotated[Flat | RopeTree | None, Wire("value")] = None,
+        like: At | None = None,
+        prefix: Prefix = "",
+        block_size: BlockSize = 1,
+    ) -> Match | None:
+        """The head that shares the longest prefix with `content`, or with the snapshot `like`."""
 
-    def sort(self, ats: Sequence[At], block_size: int) -> Sorted:
-        """Common prefixes are rounded down to a multiple of `block_size`."""
+    @route("POST", "/v1/prefix-tree", is_slow=True)
+    def sort(
+        self,
+        heads: Annotated[Sequence[At], Wire(limit=limits.HEADS_PER_HTTP_TREE)],
+        block_size: BlockSize = 1,
+    ) -> Sorted:
+        """The prefixes that snapshots share, and the order that visits them depth first."""
 
     def ref(self, doc: str, name: str) -> Ref: ...
 
-    def docs(self, prefix: str, cursor: str | None, limit: int) -> Page[DocInfo]:
-        """By name. The cursor is the name to start after, as in `refs`."""
+    @route("GET", "/v1/docs")
+    def docs(
+        self, prefix: Prefix = "", cursor: Cursor = None, limit: PageSize = 100
+    ) -> Page[DocInfo]:
+        """Documents, by name. The cursor is the name to start after."""
 
+    @route("GET", "/v1/heads")
     def heads(
-        self, prefix: str, ref: str, as_of_us: int | None, cursor: str | None, limit: int
+        self,
+        prefix: Prefix = "",
+        ref: RefName = "main",
+        as_of_us: AsOf = None,
+        cursor: Cursor = None,
+        limit: PageSize = 100,
     ) -> Page[Record]:
-        """`resolve` for each document that has the ref, paged like `docs`."""
+        """For each document that has some branch or tag, its snapshot."""
 
-    def refs(self, doc: str, cursor: str | None, limit: int) -> Page[Ref]: ...
+    def refs(self, doc: str, cursor: str | None, limit: int) -> Page[Ref]:
+        """Branches and tags, by name. The cursor is the name to start after."""
 
-    def log(self, at: At, cursor: str | None, limit: int) -> Page[Record]: ...
+    @route("GET", "/v1/log/{doc}")
+    def log(self, at: FlatAt, cursor: Cursor = None, limit: PageSize = 100) -> Page[Record]:
+        """A snapshot and its ancestors, newest first."""
 
-    def moves(self, doc: str, ref: str, cursor: str | None, limit: int) -> Page[Move]: ...
+    @route("GET", "/v1/moves/{doc}")
+    def moves(
+        self,
+        doc: Doc,
+        ref: Annotated[str, Wire(name="branch")] = "main",
+        cursor: Cursor = None,
+        limit: PageSize = 100,
+    ) -> Page[Move]:
+        """Where a branch has been within the undo window, newest first."""
 
-    def changes(self, prefix: str, after: int | None, limit: int) -> tuple[list[Move], int]:
-        """Moves after a position, or from now if None, and the position to go on from."""
+    @route("GET", "/v1/changes")
+    def changes(
+        self,
+        prefix: Prefix = "",
+        after: Annotated[int | None, Wire(help="A position. The default is now.")] = None,
+        limit: PageSize = 100,
+    ) -> Changes:
+        """The moves of branches and tags, oldest first."""
 
-    def search(self, query: Query, cursor: str | None, limit: int) -> Page[Record]:
-        """Newest first."""
+    @route("POST", "/v1/searches")  # for a `meta` that is too long for a URL
+    @route("GET", "/v1/snapshots")
+    def search(
+        self, query: Annotated[Query, Wire("flat")], cursor: Cursor = None, limit: PageSize = 100
+    ) -> Page[Record]:
+        """Searches the catalog, newest first."""
 
     def retention(self) -> dict[str, Retention]: ...
 
     def set_retention(self, prefix: str, rule: Retention) -> None:
         """An empty rule removes that of the prefix."""
 
-    def stats(self, prefix: str) -> Stats: ...
+    @route("GET", "/v1/stats", is_upkeep=True)
+    def stats(self, prefix: Prefix = "") -> Stats:
+        """Counts and sizes of the documents under a prefix."""
 
-    def verify(self) -> VerifyReport: ...
+    @route("POST", "/v1/verify", "admin", is_upkeep=True)
+    def verify(self) -> VerifyReport:
+        """Reads and checks the whole store."""
 
-    def gc(self, dry_run: bool) -> GcReport: ...
+    @route("POST", "/v1/gc", "admin", in_query=True, is_upkeep=True)
+    def gc(self, dry_run: bool = False) -> GcReport:
+        """Applies retention, and drops what nothing reaches."""
 
-    def compact(self) -> None: ...
+    @route("POST", "/v1/compact", "admin", is_upkeep=True)
+    def compact(self) -> None:
+        """Returns free space to the system. For a folder, a server must have one worker."""
 
     def backup(self, folder: str) -> None: ...
 

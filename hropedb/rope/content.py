@@ -4,14 +4,17 @@ import operator
 import sys
 from array import array
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 from hropedb import limits
 from hropedb.errors import InvalidInputError
 
 Kind: TypeAlias = Literal["text", "bytes", "tokens"]
 Unit: TypeAlias = Literal["char", "byte", "token", "utf16", "line"]
-Flat: TypeAlias = "str | bytes | array[int]"
+if TYPE_CHECKING:
+    Flat: TypeAlias = str | bytes | array[int]
+else:
+    Flat = str | bytes | array  # which takes no subscript before Python 3.12
 """Content once checked: text, bytes, or an array of token ids."""
 Value: TypeAlias = str | bytes | bytearray | memoryview | Sequence[int]
 """Content as callers give it. NumPy arrays of token ids work too."""

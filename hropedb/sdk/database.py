@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from hropedb.errors import InvalidInputError, NotFoundError
 from hropedb.protocol import operations as ops
-from hropedb.protocol.checks import check_count, make_note, meta_text
+from hropedb.protocol.checks import make_note, meta_text
 from hropedb.protocol.service import (
     At,
     GcReport,
@@ -66,10 +66,6 @@ def _reach(
     return connect(other, create=create)
 
 
-def _whole_blocks(length: int, block_size: int) -> int:
-    return length - length % check_count(block_size, "block_size", 1)
-
-
 class Database(DocumentWrites[Snapshot, Branch]):
     """The same interface on every kind of store. Threads may share it, and it survives `fork()`."""
 
@@ -122,7 +118,7 @@ class Database(DocumentWrites[Snapshot, Branch]):
         self, a: Addressable, b: Addressable, *, unit: Unit | None = None, block_size: int = 1
     ) -> int:
         """The longest common prefix of two branches or snapshots, in whole blocks of units."""
-        return _whole_blocks(self._service.lcp(self._place(a), self._place(b), unit), block_size)
+        return self._service.lcp(self._place(a), self._place(b), unit, block_size)
 
     def diff(self, a: Addressable, b: Addressable, *, unit: Unit | None = None) -> list[Edit]:
         """Edits that turn `a` into `b`, each applying to the result of the one before."""
@@ -135,9 +131,9 @@ class Database(DocumentWrites[Snapshot, Branch]):
 
         None if no branch there has the content's kind.
         """
-        wanted = self._place(content) if isinstance(content, Addressable) else unwrap(content)
-        found = self._service.match(wanted, prefix)
-        return found and found._replace(length=_whole_blocks(found.length, block_size))
+        if isinstance(content, Addressable):
+            return self._service.match(None, self._place(content), prefix, block_size)
+        return self._service.match(unwrap(content), None, prefix, block_size)
 
     def prefix_tree(self, heads: Iterable[Addressable], *, block_size: int = 1) -> PrefixTree:
         """What branches or snapshots share, and the order that visits them depth first."""

@@ -95,6 +95,13 @@ class Upload:
         self._parts.append(self._prepare(known))
         return Staged(tree, self._take_parts(), self._pin)
 
+    def flush(self, staged: Staged) -> Staged:
+        """Stores the rest of what `finish` gave, so that none of its nodes stays in memory."""
+        root = staged.tree.fingerprint
+        self._store(staged.rest, [root])
+        tree = self._backend.read(lambda reader: self._nodes.source(reader).load(root))
+        return Staged(tree, [], self._pin)
+
     def close(self) -> None:
         self._helper.close()
         self._pin.release()

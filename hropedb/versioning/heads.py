@@ -207,6 +207,20 @@ class _Index:
             self._order.remove(head.root)
 
 
+def match_document(
+    view: View, name: str, content: "Flat | RopeTree | At", best: Match | None
+) -> Match | None:
+    """The best of one document's heads, which has no index, or `best` if that is better."""
+    doc = view.reader.document(name)
+    given = view.tree_at(content) if isinstance(content, At) else content
+    if doc is None or doc.kind is None or kind_of_content(given) != doc.kind:
+        return best
+    wanted = as_tree(given, doc.kind)
+    heads = [(ref.name, view.head(doc, ref)) for ref in view.live_refs(doc) if not ref.is_tag]
+    found = [Match(name, branch, view.tree(head).lcp(wanted), head.id) for branch, head in heads]
+    return max([*found, best] if best else found, key=lambda match: match.length, default=None)
+
+
 class Heads:
     """Thread-safe. It keeps an index for each of the prefixes and kinds last asked about."""
 

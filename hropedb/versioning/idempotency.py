@@ -18,10 +18,14 @@ from hropedb.storage.upload import Staged
 
 KEY_LIFE_US = 24 * 3600 * 1_000_000
 
+_STORED_NAMES = {"remove": "Remove", "delete": "Delete"}
+"""A stored digest has the name of each operation's class, as it was in release 1."""
+
 
 def _plain(value: object) -> object:
     if isinstance(value, Operation):
-        return [type(value).__name__, *(getattr(value, field.name) for field in fields(value))]
+        name = _STORED_NAMES.get(value.wire_name) or type(value).__name__
+        return [name, *(getattr(value, field.name) for field in fields(value))]
     if isinstance(value, RopeTree | Staged):
         return {"tree": (value if isinstance(value, RopeTree) else value.tree).fingerprint}
     if isinstance(value, array):

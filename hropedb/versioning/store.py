@@ -12,6 +12,7 @@ from hropedb.protocol.checks import check_count, check_label, check_name, check_
 from hropedb.protocol.operations import Operation
 from hropedb.protocol.service import (
     At,
+    Changes,
     DocInfo,
     GcReport,
     Match,
@@ -51,6 +52,10 @@ def open_store(location: str, create: bool = True) -> "Store":
 def _page_size(limit: int) -> int:
     limits.PAGE_ITEMS.check(check_count(limit, "limit", 1))
     return limit
+
+
+def _whole_blocks(length: int, block_size: int) -> int:
+    return length - length % check_count(block_size, "block_size", 1)
 
 
 def _position(cursor: str) -> int:
@@ -101,10 +106,18 @@ class Store:
     def resolve(self, at: At) -> Record:
         return self.read_transaction(lambda view: view.resolve(at))
 
-    def read(self, at: At, start: int, stop: int | None, unit: str | None) -> tuple[Record, bytes]:
+    def read(
+        self,
+        at: At,
+        start: int,
+        stop: int | None,
+        unit: str | None,
+        limit: limits.Limit = limits.DOCUMENT_BYTES,
+    ) -> tuple[Record, bytes]:
         def work(view: View) -> tuple[Record, bytes]:
             tree = view.tree(record := view.resolve(at))
             first, last = tree.byte_range(start, stop, unit)
+            limit.check(last - first)
             if last - first < BULK_READ_BYTES:
                 return record, tree.read(first, last)
             return record, read_bulk(view.reader, tree.fingerprint, first, last)
@@ -114,41 +127,67 @@ class Store:
     def stream(self, at: At, start: int, stop: int | None, unit: str | None) -> Stream:
         return open_stream(self.backend, self.nodes, at, start, stop, unit)
 
-    def measure(self, at: At, unit: str | None) -> int:
+    def measure(self, at: At, unit: str | None = None) -> int:
         return self.read_transaction(lambda view: view.tree_at(at).measure(unit))
 
-    def lcp(self, a: At, b: At, unit: str | None) -> int:
-        return self.read_transaction(lambda view: view.tree_at(a).lcp(view.tree_at(b), unit))
+    def lcp(self, a: At, b: At, unit: str | None = None, block_size: int = 1) -> int:
+        length = self.read_transaction(lambda view: view.tree_at(a).lcp(view.tree_at(b), unit))
+        return _whole_blocks(length, block_size)
 
-    def diff(self, a: At, b: At, unit: str | None) -> list[Edit]:
+    def diff(
+        self, a: At, b: At, unit: str | None = None, limit: limits.Limit = limits.DIFF_BYTES
+    ) -> list[Edit]:
         from hropedb.versioning.diff import diff
 
-        return self.read_transaction(lambda view: diff(view.tree_at(a), view.tree_at(b), unit))
+        return self.read_transaction(
+            lambda view: diff(view.tree_at(a), view.tree_at(b), unit, limit)
+        )
 
-    def match(self, content: "Flat | RopeTree | At", prefix: str) -> Match | None:
+    def match(
+        self,
+        content: Flat | RopeTree | None = None,
+        like: At | None = None,
+        prefix: str = "",
+        block_size: int = 1,
+        also_doc: str = "",
+    ) -> Match | None:
+        """The heads of `also_doc` compete too, though its name does not begin with `prefix`."""
+        from hropedb.versioning.heads import match_document
+
+        wanted = content if like is None else like
+        if wanted is None or (like is not None and content is not None):
+            raise InvalidInputError("give either `content` or `like`")
         check_label(prefix, "the prefix")
         self.backend.settle_log()
-        return self._heads.match(self.read_transaction, content, prefix)
+        found = self._heads.match(self.read_transaction, wanted, prefix)
+        if also_doc:
+            found = self.read_transaction(lambda v: match_document(v, also_doc, wanted, found))
+        return found and found._replace(length=_whole_blocks(found.length, block_size))
 
-    def sort(self, ats: Sequence[At], block_size: int) -> Sorted:
+    def sort(self, heads: Sequence[At], block_size: int = 1) -> Sorted:
         from hropedb.versioning.heads import sort_snapshots
 
         check_count(block_size, "block_size", 1)
-        return self.read_transaction(lambda view: sort_snapshots(view, ats, block_size))
+        return self.read_transaction(lambda view: sort_snapshots(view, heads, block_size))
 
     def ref(self, doc: str, name: str) -> Ref:
         return self.read_transaction(
             lambda view: view.ref(view.document(doc), check_ref_name(name))
         )
 
-    def docs(self, prefix: str, cursor: str | None, limit: int) -> Page[DocInfo]:
+    def docs(self, prefix: str = "", cursor: str | None = None, limit: int = 100) -> Page[DocInfo]:
         prefix, after = check_label(prefix, "the prefix"), check_label(cursor or "", "the cursor")
         found = self.backend.read(lambda reader: reader.documents(prefix, after, _page_size(limit)))
         live = [DocInfo(doc.name, doc.kind) for doc in found if doc.kind]
         return Page(live, found[-1].name if len(found) == limit else None)
 
     def heads(
-        self, prefix: str, ref: str, as_of_us: int | None, cursor: str | None, limit: int
+        self,
+        prefix: str = "",
+        ref: str = "main",
+        as_of_us: int | None = None,
+        cursor: str | None = None,
+        limit: int = 100,
     ) -> Page[Record]:
         prefix, after = check_label(prefix, "the prefix"), check_label(cursor or "", "the cursor")
         check_name(ref, "the ref")
@@ -171,7 +210,7 @@ class Store:
         live = [ref for ref in found if ref.snapshot]
         return Page(live, found[-1].name if len(found) == limit else None)
 
-    def log(self, at: At, cursor: str | None, limit: int) -> Page[Record]:
+    def log(self, at: At, cursor: str | None = None, limit: int = 100) -> Page[Record]:
         def work(view: View) -> Page[Record]:
             start = [view.resolve(at).id] if cursor is None else _frontier(cursor)
             walk = Walk(view.reader, view.document(at.doc), start)
@@ -179,7 +218,9 @@ class Store:
 
         return self.read_transaction(work)
 
-    def moves(self, doc: str, ref: str, cursor: str | None, limit: int) -> Page[Move]:
+    def moves(
+        self, doc: str, ref: str = "main", cursor: str | None = None, limit: int = 100
+    ) -> Page[Move]:
         def work(view: View) -> list[Move]:
             before = None if cursor is None else _position(cursor)
             document = view.document(doc, even_deleted=True)
@@ -190,17 +231,17 @@ class Store:
             raise NotFoundError(f"{doc!r} has no branch or tag {ref!r}")
         return Page(found, str(found[-1].position) if len(found) == limit else None)
 
-    def changes(self, prefix: str, after: int | None, limit: int) -> tuple[list[Move], int]:
+    def changes(self, prefix: str = "", after: int | None = None, limit: int = 100) -> Changes:
         check_label(prefix, "the prefix")
         self.backend.settle_log()
         if after is None:
-            return [], self.backend.read(lambda reader: reader.last_position())
+            return Changes([], self.backend.read(lambda reader: reader.last_position()))
         position = _position(str(after))
         found = self.backend.read(lambda reader: reader.changes(position, _page_size(limit)))
         wanted = [move for move in found if move.ref and (move.doc or "").startswith(prefix)]
-        return wanted, found[-1].position if found else position
+        return Changes(wanted, found[-1].position if found else position)
 
-    def search(self, query: Query, cursor: str | None, limit: int) -> Page[Record]:
+    def search(self, query: Query, cursor: str | None = None, limit: int = 100) -> Page[Record]:
         from hropedb.catalog.search import Search
 
         if query.doc is not None:
@@ -232,7 +273,7 @@ class Store:
 
         self.backend.write(lambda writer: store_rule(writer, prefix, rule))
 
-    def stats(self, prefix: str) -> Stats:
+    def stats(self, prefix: str = "") -> Stats:
         from hropedb.versioning.inspection import stats
 
         return stats(self.backend, check_label(prefix, "the prefix"))
@@ -242,7 +283,7 @@ class Store:
 
         return verify(self.backend)
 
-    def gc(self, dry_run: bool) -> GcReport:
+    def gc(self, dry_run: bool = False) -> GcReport:
         from hropedb.versioning.pruning import collect_garbage
 
         return collect_garbage(self.backend, self.nodes, dry_run)

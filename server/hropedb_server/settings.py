@@ -3,6 +3,8 @@
 import ipaddress
 from dataclasses import dataclass, field
 
+from hropedb.gateway.settings import GatewaySettings
+
 
 def is_loopback(host: str) -> bool:
     try:
@@ -12,13 +14,14 @@ def is_loopback(host: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Settings:
+class Settings(GatewaySettings):
     store: str = field(repr=False)
     host: str = "127.0.0.1"
     port: int = 8750
     workers: int = 1
     allow_anonymous: bool = False
     allowed_hosts: tuple[str, ...] = ()
+    allowed_origins: tuple[str, ...] = ()
     tls_cert: str | None = None
     tls_key: str | None = None
     max_requests: int = 1024
@@ -29,7 +32,4 @@ class Settings:
     drain_seconds: int = 25
     gc_hours: float = 24.0
     log_level: str = "info"
-    engines: tuple[str, ...] = ()
-    engine_key: str | None = field(default=None, repr=False)
-    engine_cache_tokens: int = 1_000_000
     tokenizer: str | None = None

@@ -7,7 +7,7 @@ from hropedb.versioning.store import open_store
 from hropedb_server.auth.authenticator import Authenticator
 from hropedb_server.background.upkeep import Upkeep
 from hropedb_server.http.commits import Commits
-from hropedb_server.http.lanes import Lane
+from hropedb_server.http.thread_pool import ThreadPool
 from hropedb_server.settings import Settings
 
 if TYPE_CHECKING:
@@ -47,11 +47,11 @@ class Worker:
         self.holding = threading.Lock()
         self.is_draining = False
         is_local = self.store.backend.single_writer  # a read of a folder waits for no network
-        self.quick = Lane("reads", 8, settings.max_requests, brief=is_local)
-        self.slow = Lane("slow requests", 4, 64)
-        self.parsing = Lane("large bodies", 1, settings.max_requests)
-        self.uploads = Lane("uploads", 4, settings.max_requests)
-        self._lookups = Lane("token checks", 2, settings.max_requests)
+        self.quick = ThreadPool("reads", 8, settings.max_requests, batched=is_local)
+        self.slow = ThreadPool("slow requests", 4, 64)
+        self.parsing = ThreadPool("large bodies", 1, settings.max_requests)
+        self.uploads = ThreadPool("uploads", 4, settings.max_requests)
+        self._lookups = ThreadPool("token checks", 2, settings.max_requests)
         self.authenticator = Authenticator(self.store.backend, settings, self._lookups)
         self.upkeep = Upkeep(self.store, settings)
         self.commits = Commits(self.store.committer, settings.max_requests, self.upkeep.wake_feeds)
@@ -66,6 +66,6 @@ class Worker:
         self.commits.close()
         if self.settings.engines:
             await self.gateway.aclose()
-        for lane in (self.quick, self.slow, self.parsing, self.uploads, self._lookups):
-            lane.close()
+        for pool in (self.quick, self.slow, self.parsing, self.uploads, self._lookups):
+            pool.close()
         self.store.close()

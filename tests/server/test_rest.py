@@ -40,7 +40,7 @@ def test_a_body_that_is_not_what_it_says_changes_nothing(api, embedded):
         (b"abcde", {"content-type": "application/x-token-ids"}, 400),
         (b"a", {"content-type": "text/plain; charset=utf-16"}, 400),
         (b"a", {"content-type": "text/plain; charset=rot13"}, 415),
-        (gzip.compress(b"a", mtime=0), {"content-encoding": "gzip"}, 415),
+        (gzip.compress(b"a", mtime=0), {"content-encoding": "br"}, 415),
     ]
     for body, headers, status in refused:
         response = api.put("/v1/docs/a", content=body, headers=headers)

@@ -2,16 +2,21 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import msgpack
 
 from hropedb.errors import UnavailableError
-from hropedb.protocol.wire import Json
+from hropedb.protocol.operations import Operation
+from hropedb.protocol.wire import Attachment
 from hropedb.rope.content import FLAT_TYPES, kind_of
 from hropedb.rope.tree import RopeTree
 from hropedb.sdk.remote.contents import large
-from hropedb.versioning.commit import STAGED_FROM_LENGTH, read_pieces
+from hropedb.versioning.commit import read_pieces
+
+_ATTACHED_FROM_LENGTH = 16 << 10
+"""Shorter content costs less inside the JSON than a chunked request does."""
 
 
 class Attachments:
@@ -20,15 +25,18 @@ class Attachments:
         self._starts: dict[int, int] = {}
         self._begun: set[int] = set()
 
-    def attach(self, content: Any) -> Json | None:
-        if isinstance(content, RopeTree):
-            if content.size_bytes < STAGED_FROM_LENGTH:
-                return None
-            stand_in = {"attached": content.kind, "kind": content.kind}
-        elif isinstance(content, FLAT_TYPES) and len(content) >= STAGED_FROM_LENGTH:
-            stand_in = {"attached": kind_of(content)}
-        elif hasattr(content, "read"):
-            stand_in = {"attached": "bytes"}
+    def attach(self, op: Operation) -> Operation:
+        """`op`, with an `Attachment` in place of each content that is to follow the JSON."""
+        stand_ins: Any = {n: a for n in op.content_fields if (a := self._add(getattr(op, n)))}
+        return replace(op, **stand_ins) if stand_ins else op
+
+    def _add(self, content: Any) -> Attachment | None:
+        if isinstance(content, RopeTree) and content.size_bytes >= _ATTACHED_FROM_LENGTH:
+            stand_in = Attachment(content.kind, content.kind)
+        elif isinstance(content, FLAT_TYPES) and len(content) >= _ATTACHED_FROM_LENGTH:
+            stand_in = Attachment(kind_of(content))
+        elif hasattr(content, "read") and not isinstance(content, RopeTree):
+            stand_in = Attachment("bytes")
             with suppress(AttributeError, OSError):
                 if content.seekable():
                     self._starts[id(content)] = content.tell()
@@ -56,7 +64,7 @@ class Attachments:
             yield msgpack.packb(None)
 
     def _pieces(self, content: Any) -> Iterator[bytes]:
-        if isinstance(content, (RopeTree, *FLAT_TYPES)) and (held := large(content)):
+        if isinstance(content, (RopeTree, *FLAT_TYPES)) and (held := large(content, 0)):
             return held.pieces()
         self._begun.add(id(content))
         return read_pieces(content)

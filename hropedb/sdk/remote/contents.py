@@ -102,13 +102,13 @@ class _File:
         self._file.seek(self._start + self.size_bytes * is_written)
 
 
-def large(content: Any) -> Content | None:
+def large(content: Any, least: int = STAGED_FROM_LENGTH) -> Content | None:
     if isinstance(content, FLAT_TYPES):
-        return _Value(content) if len(content) >= STAGED_FROM_LENGTH else None
+        return _Value(content) if len(content) >= least else None
     if isinstance(content, RopeTree):
-        return _Rope(content) if content.size_bytes >= STAGED_FROM_LENGTH else None
+        return _Rope(content) if content.size_bytes >= least else None
     with suppress(AttributeError, OSError, TypeError, ValueError):  # not a file that can seek
         if content.seekable() and type(content).__module__.partition(".")[0] not in _SLOW_TO_SEEK:
             file = _File(content)
-            return file if file.size_bytes >= STAGED_FROM_LENGTH else None
+            return file if file.size_bytes >= least else None
     return None

@@ -1,59 +1,62 @@
-"""The `Service`, over HTTP. Arguments that a URL or JSON would change are checked here first."""
+"""The `Service`, over HTTP."""
 
 import json
 import os
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
-from dataclasses import fields
-from typing import Any, TypeVar
+from functools import cache, partial
+from typing import Any
 from urllib.parse import quote
 
 import msgpack
 
 from hropedb.errors import InvalidInputError, UnavailableError
-from hropedb.protocol import wire
-from hropedb.protocol.checks import check_count, check_label, check_name, check_ref_name
+from hropedb.protocol import codec, wire
+from hropedb.protocol.checks import check_ref_name
+from hropedb.protocol.codec import CallCodec, bind, record_codec
 from hropedb.protocol.operations import Operation, Write
 from hropedb.protocol.service import (
+    ROUTES,
     At,
-    DocInfo,
-    GcReport,
-    Match,
     Page,
-    Problem,
-    Query,
     Retention,
-    Sorted,
-    Stats,
     Stream,
-    VerifyReport,
 )
-from hropedb.protocol.times import encode_time
 from hropedb.protocol.wire import Json
-from hropedb.protocol.wire_operations import encode_operation
-from hropedb.rope.content import Edit, Flat
-from hropedb.rope.tree import RopeTree
 from hropedb.sdk.remote.attachments import Attachments
 from hropedb.sdk.remote.delta import rewrite
 from hropedb.sdk.remote.transport import Transport, doc_path
-from hropedb.storage.records import Move, Record, Ref
+from hropedb.storage.records import Record, Ref
 from hropedb.sync.peer import Peer
 from hropedb.versioning.commit import check_operations
 from hropedb.versioning.retention import check_rule
 
-T = TypeVar("T")
 
-
-def _known(cls: Any, given: Json) -> Any:
-    """A newer server may say more."""
-    names = getattr(cls, "_fields", None) or [field.name for field in fields(cls)]
-    return cls(**{name: given[name] for name in names})
+@cache
+def _codec_of(call: str) -> CallCodec:
+    return CallCodec(ROUTES[call][0])
 
 
 class RemoteService:
+    """A call with a `@route` needs no method here."""
+
     def __init__(self, url: str, *, token: str | None = None, timeout: float = 60.0) -> None:
         self.transport = Transport(url, token, timeout)
         self._call = self.transport.call
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ROUTES:
+            raise AttributeError(name)
+        return partial(self._request, _codec_of(name))
+
+    def _request(self, calls: CallCodec, /, *arguments: Any, **named: Any) -> Any:
+        route = calls.route
+        path, given = route.path, calls.arguments.encode(bind(route.call, arguments, named))
+        if "{doc}" in path:
+            path = path.format(doc=quote(given.pop("doc")))
+        query, body = (None, given or None) if route.has_body else (given, None)
+        answer = self._call(route.method, path, query, body, is_upkeep=route.is_upkeep)
+        return calls.decode_result(answer)
 
     def commit(
         self, operations: Sequence[Operation], key: str | None = None
@@ -66,7 +69,9 @@ class RemoteService:
             if record:
                 return [record]
         attachments = Attachments()
-        batch = {"operations": [encode_operation(op, attachments.attach) for op in operations]}
+        batch = {
+            "operations": [codec.encode_operation(attachments.attach(op)) for op in operations]
+        }
         headers = {"idempotency-key": quote(key)}
         if attachments.contents:
             head, headers["content-type"] = wire.dumps(batch), wire.PIECES
@@ -75,14 +80,7 @@ class RemoteService:
             )
         else:
             answer = self._call("POST", "/v1/batch", data=batch, headers=headers)
-        return [found and wire.decode_record(found) for found in answer["snapshots"]]
-
-    def _about(self, route: str, at: At, **query: object) -> tuple[str, Json]:
-        place = wire.encode_at(at)
-        return doc_path(route, place.pop("doc")), place | query
-
-    def resolve(self, at: At) -> Record:
-        return wire.decode_record(self._call("GET", *self._about("snapshots", at)))
+        return [found and codec.decode(Record, found) for found in answer["snapshots"]]
 
     def read(self, at: At, start: int, stop: int | None, unit: str | None) -> tuple[Record, bytes]:
         def attempt() -> tuple[Record, bytes]:
@@ -95,97 +93,29 @@ class RemoteService:
         return self.transport.retrying(lambda: self._open(at, start, stop, unit))
 
     def _open(self, at: At, start: int, stop: int | None, unit: str | None) -> Stream:
-        target = self._about("docs", at, start=start or None, stop=stop, unit=unit)
-        response = self.transport.open("GET", *target, headers={"accept": wire.PIECES})
+        query = record_codec(At, True).encode(at) | {
+            "start": start or None,
+            "stop": stop,
+            "unit": unit,
+        }
+        path = doc_path("docs", query.pop("doc"))
+        response = self.transport.open("GET", path, query, headers={"accept": wire.PIECES})
         if response.headers.get("content-type") != wire.PIECES:
             response.close()
             raise UnavailableError(f"{self.transport.url} is not a hropedb server")
         chunks = _unpack(self.transport.pieces(response))
         head = next(chunks)
-        return Stream(wire.decode_record(head["snapshot"]), head["size_bytes"], chunks)
-
-    def measure(self, at: At, unit: str | None) -> int:
-        return int(self._call("GET", *self._about("lengths", at, unit=unit))["length"])
-
-    def _compare(self, path: str, a: At, b: At, unit: str | None) -> Any:
-        pair = {"a": wire.encode_at(a), "b": wire.encode_at(b), "unit": unit}
-        return self._call("POST", path, data=pair)
-
-    def lcp(self, a: At, b: At, unit: str | None) -> int:
-        return int(self._compare("/v1/lcp", a, b, unit)["length"])
-
-    def diff(self, a: At, b: At, unit: str | None) -> list[Edit]:
-        edits = self._compare("/v1/diff", a, b, unit)["edits"]
-        return [Edit(e["offset"], e["delete"], wire.decode_value(e["insert"])) for e in edits]
-
-    def match(self, content: "Flat | RopeTree | At", prefix: str) -> Match | None:
-        asked: Json = {"prefix": check_label(prefix, "the prefix")}
-        if isinstance(content, At):
-            asked["like"] = wire.encode_at(content)
-        else:
-            asked["content"] = wire.encode_content(content)
-        found = self._call("POST", "/v1/match", data=asked)["match"]
-        return _known(Match, found) if found else None
-
-    def sort(self, ats: Sequence[At], block_size: int) -> Sorted:
-        check_count(block_size, "block_size", 1)
-        asked = {"heads": list(map(wire.encode_at, ats)), "block_size": block_size}
-        found = self._call("POST", "/v1/prefix-tree", data=asked)
-        records = list(map(wire.decode_record, found["snapshots"]))
-        return Sorted(records, found["order"], found["shared"], found["prefixes"])
+        return Stream(codec.decode(Record, head["snapshot"]), head["size_bytes"], chunks)
 
     def ref(self, doc: str, name: str) -> Ref:
-        found = self._call("GET", doc_path("refs", doc), {"name": check_ref_name(name)})
-        return wire.decode_ref(found["items"][0])
-
-    def _page(
-        self, decode: Callable[[Json], T], path: str, query: Json, cursor: str | None, limit: int
-    ) -> Page[T]:
-        if cursor is not None and not isinstance(cursor, str):
-            check_label(cursor, "the cursor")
-        found = self._call("GET", path, query | {"cursor": cursor, "limit": limit})
-        return Page(list(map(decode, found["items"])), found["cursor"])
-
-    def docs(self, prefix: str, cursor: str | None, limit: int) -> Page[DocInfo]:
-        query = {"prefix": check_label(prefix, "the prefix")}
-        return self._page(lambda doc: _known(DocInfo, doc), "/v1/docs", query, cursor, limit)
-
-    def heads(
-        self, prefix: str, ref: str, as_of_us: int | None, cursor: str | None, limit: int
-    ) -> Page[Record]:
-        query = {
-            "prefix": check_label(prefix, "the prefix"),
-            "at": check_name(ref, "the ref"),
-            "as_of": encode_time(as_of_us),
-        }
-        return self._page(wire.decode_record, "/v1/heads", query, cursor, limit)
+        return self._refs(doc, {"name": check_ref_name(name)}).items[0]
 
     def refs(self, doc: str, cursor: str | None, limit: int) -> Page[Ref]:
-        return self._page(wire.decode_ref, doc_path("refs", doc), {}, cursor, limit)
+        return self._refs(doc, {"cursor": cursor, "limit": limit})
 
-    def log(self, at: At, cursor: str | None, limit: int) -> Page[Record]:
-        return self._page(wire.decode_record, *self._about("log", at), cursor, limit)
-
-    def moves(self, doc: str, ref: str, cursor: str | None, limit: int) -> Page[Move]:
-        query = {"branch": check_ref_name(ref)}
-        return self._page(wire.decode_move, doc_path("moves", doc), query, cursor, limit)
-
-    def changes(self, prefix: str, after: int | None, limit: int) -> tuple[list[Move], int]:
-        query = {"prefix": check_label(prefix, "the prefix"), "after": after, "limit": limit}
-        found = self._call("GET", "/v1/changes", query)
-        return list(map(wire.decode_move, found["items"])), found["position"]
-
-    def search(self, query: Query, cursor: str | None, limit: int) -> Page[Record]:
-        asked = {
-            "doc": None if query.doc is None else check_name(query.doc),
-            "prefix": check_label(query.prefix, "the prefix"),
-            "author": None if query.author is None else check_label(query.author, "the author"),
-            "since": encode_time(query.since_us),
-            "until": encode_time(query.until_us),
-            "meta": query.meta,
-        }
-        found = self._call("POST", "/v1/searches", data=asked | {"cursor": cursor, "limit": limit})
-        return Page(list(map(wire.decode_record, found["items"])), found["cursor"])
+    def _refs(self, doc: str, query: Json) -> Page[Ref]:
+        page: Page[Ref] = codec.decode(Page[Ref], self._call("GET", doc_path("refs", doc), query))
+        return page
 
     def sync_peer(self) -> Peer:
         from hropedb.sync.wire import MEDIA_TYPE, distant_peer
@@ -202,27 +132,6 @@ class RemoteService:
     def set_retention(self, prefix: str, rule: Retention) -> None:
         check_rule(prefix, rule)
         self._call("PUT", "/v1/retention", data=wire.encode_rule(prefix, rule))
-
-    def stats(self, prefix: str) -> Stats:
-        query = {"prefix": check_label(prefix, "the prefix")}
-        stats: Stats = _known(Stats, self._call("GET", "/v1/stats", query, is_upkeep=True))
-        return stats
-
-    def verify(self) -> VerifyReport:
-        found = self._call("POST", "/v1/verify", is_upkeep=True)
-        problems = [
-            Problem(problem["description"], [(s["doc"], s["id"]) for s in problem["snapshots"]])
-            for problem in found["problems"]
-        ]
-        return VerifyReport(found["snapshots"], found["nodes"], problems)
-
-    def gc(self, dry_run: bool) -> GcReport:
-        found = self._call("POST", "/v1/gc", {"dry_run": dry_run}, is_upkeep=True)
-        report: GcReport = _known(GcReport, found)
-        return report
-
-    def compact(self) -> None:
-        self._call("POST", "/v1/compact", is_upkeep=True)
 
     def backup(self, folder: str) -> None:
         raise InvalidInputError(

@@ -1,17 +1,21 @@
-"""A store as one token sees it. This is no subclass, so what is not written here can't be done."""
+"""A store as one token sees it. This is no subclass, so what is not allowed here is refused."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from hropedb import limits
 from hropedb.errors import AccessError
 from hropedb.protocol import operations as ops
 from hropedb.protocol.checks import check_label, check_name
+from hropedb.protocol.codec import bind
+from hropedb.protocol.declarations import Right, fields_of
 from hropedb.protocol.service import (
+    ROUTES,
     At,
+    Changes,
     DocInfo,
-    GcReport,
     Match,
     Page,
     Query,
@@ -19,44 +23,60 @@ from hropedb.protocol.service import (
     Sorted,
     Stats,
     Stream,
-    VerifyReport,
 )
-from hropedb.rope.content import Edit, Flat
-from hropedb.rope.tree import RopeTree, as_tree, kind_of_content
-from hropedb.storage.records import Move, Record, Ref
+from hropedb.rope.content import Edit, Flat, Kind
+from hropedb.rope.tree import RopeTree
+from hropedb.storage.records import Record, Ref
+from hropedb.storage.upload import Upload
 from hropedb.sync.peer import Peer
 from hropedb.sync.receiver import StorePeer
 from hropedb.versioning import inspection
-from hropedb.versioning.diff import diff
+from hropedb.versioning.commit import Request, check_operations, needs_staging
 from hropedb.versioning.store import Store
-from hropedb.versioning.view import View
-from hropedb_server.auth.tokens import Right, Token
+from hropedb_server.auth.tokens import Token
 
 T = TypeVar("T")
 
 
-def _right_for(op: ops.Operation) -> Right:
-    if isinstance(op, ops.DeleteDocument) and op.purge:
-        return "admin"
-    return "read" if type(op) is ops.Check else "write"
-
-
-def _spans(op: ops.Operation) -> Iterator[ops.Span]:
-    """Looks at every field, so that a new kind of operation is covered too."""
-    for name in op.__dataclass_fields__:
-        value: Any = getattr(op, name)
-        for content in getattr(value, "inserts", (value,)):
-            if type(content) is ops.Span:
-                yield content
+def _docs_read(value: Any) -> Iterator[str]:
+    """The documents of the snapshots and spans that a value holds, however deep."""
+    if type(value) in (At, ops.Span):
+        yield value.doc
+    elif isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _docs_read(item)
 
 
 class Scoped:
-    """The `Service`, cut down to a token's rights and prefix. Listings narrow to that prefix."""
+    """The `Service`, cut down to a token's rights and prefix.
+
+    A call with a `@route` needs no method here if it names each document that it touches. One that
+    takes a prefix needs a method that narrows it: without, only a token with no prefix may call it.
+    """
 
     __slots__ = ("_store", "_token")
 
     def __init__(self, store: Store, token: Token) -> None:
         self._store, self._token = store, token
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ROUTES:
+            raise AttributeError(name)
+        return partial(self._checked, name)
+
+    def _checked(self, name: str, /, *arguments: Any, **named: Any) -> Any:
+        route = ROUTES[name][0]
+        values = bind(route.call, arguments, named)
+        self._token.require(route.right)
+        if self._token.prefix:
+            by_form = [(f.wire.form, v) for f, v in zip(fields_of(route.call), values, strict=True)]
+            docs = [value for form, value in by_form if form == "doc" and value is not None]
+            docs += _docs_read(values)
+            if any(form == "prefix" for form, _ in by_form) or not docs:
+                self._token.require_everywhere(route.right)
+            for doc in docs:
+                self._readable(doc)
+        return getattr(self._store, name)(*values)
 
     def _readable(self, doc: str) -> str:
         self._token.require("read", check_name(doc))
@@ -98,79 +118,75 @@ class Scoped:
     def admit(self, operations: Sequence[ops.Operation], key: str | None) -> str | None:
         """Checks a commit, and returns its key as the store is to know it."""
         for op in operations:
-            self._token.require(_right_for(op), check_name(op.doc))
+            self._token.require(op.right, check_name(op.doc))
             if self._token.prefix:
-                for span in _spans(op):
-                    self._readable(span.doc)
+                for doc in _docs_read([getattr(op, name) for name in op.__dataclass_fields__]):
+                    self._readable(doc)
         if key is None or self._token.rights == "read":
             return None
         return f"{self._token.id}\n{key}" if self._token.id else key
 
     def commit(
-        self, operations: Sequence[ops.Operation], key: str | None = None
+        self,
+        operations: Sequence[ops.Operation],
+        key: str | None = None,
+        admit_report: Callable[[int], None] = limits.CONFLICT_BYTES.check,
     ) -> list[Record | None]:
-        return self._store.commit(operations, self.admit(operations, key))
+        return self._store.committer.commit(operations, self.admit(operations, key), admit_report)
 
-    def resolve(self, at: At) -> Record:
-        return self._store.resolve(self._at(at))
+    def request(
+        self,
+        operations: Sequence[ops.Operation],
+        key: str | None,
+        admit_report: Callable[[int], None],
+    ) -> Request | None:
+        """A checked commit for the worker's queue, or None for one with content to stage."""
+        check_operations(operations)
+        key = self.admit(operations, key)
+        return (
+            None if any(map(needs_staging, operations)) else Request(operations, key, admit_report)
+        )
+
+    def upload(self, doc: str, given: Kind, asked: Kind | None, made: Kind | None) -> Upload:
+        self._token.require("write", check_name(doc))
+        return self._store.committer.upload(doc, given, asked, made)
 
     def read(self, at: At, start: int, stop: int | None, unit: str | None) -> tuple[Record, bytes]:
-        def work(view: View) -> tuple[Record, bytes]:
-            tree = view.tree(record := view.resolve(self._at(at)))
-            first, last = tree.byte_range(start, stop, unit)
-            limits.ANSWER_BYTES.check(last - first)
-            return record, tree.read(first, last)
-
-        return self._store.read_transaction(work)
+        return self._store.read(self._at(at), start, stop, unit, limits.ANSWER_BYTES)
 
     def stream(self, at: At, start: int, stop: int | None, unit: str | None) -> Stream:
         return self._store.stream(self._at(at), start, stop, unit)
 
-    def measure(self, at: At, unit: str | None) -> int:
-        return self._store.measure(self._at(at), unit)
+    def diff(self, a: At, b: At, unit: str | None = None) -> list[Edit]:
+        return self._store.diff(self._at(a), self._at(b), unit, limits.ANSWER_BYTES)
 
-    def lcp(self, a: At, b: At, unit: str | None) -> int:
-        return self._store.lcp(self._at(a), self._at(b), unit)
-
-    def diff(self, a: At, b: At, unit: str | None) -> list[Edit]:
-        def work(view: View) -> list[Edit]:
-            return diff(view.tree_at(pair[0]), view.tree_at(pair[1]), unit, limits.ANSWER_BYTES)
-
-        pair = self._at(a), self._at(b)
-        return self._store.read_transaction(work)
-
-    def match(self, content: "Flat | RopeTree | At", prefix: str) -> Match | None:
+    def match(
+        self,
+        content: Flat | RopeTree | None = None,
+        like: At | None = None,
+        prefix: str = "",
+        block_size: int = 1,
+    ) -> Match | None:
         prefix, with_own = self.narrow(prefix)
-        best = self._store.match(self._at(content) if isinstance(content, At) else content, prefix)
-        found = (
-            self._store.read_transaction(lambda view: self._own_heads(view, content))
-            if with_own
-            else []
-        )
-        return max([*found, best] if best else found, key=lambda m: m.length, default=None)
+        own = self._token.prefix if with_own else ""
+        return self._store.match(content, like and self._at(like), prefix, block_size, own)
 
-    def _own_heads(self, view: View, content: "Flat | RopeTree | At") -> list[Match]:
-        doc = view.reader.document(self._token.prefix)
-        if doc is None or doc.kind is None:
-            return []
-        given = view.tree_at(content) if isinstance(content, At) else content
-        if kind_of_content(given) != doc.kind:
-            return []
-        wanted = as_tree(given, doc.kind)
-        heads = [(ref.name, view.head(doc, ref)) for ref in view.live_refs(doc) if not ref.is_tag]
-        return [Match(doc.name, name, view.tree(head).lcp(wanted), head.id) for name, head in heads]
-
-    def sort(self, ats: Sequence[At], block_size: int) -> Sorted:
-        return self._store.sort(list(map(self._at, ats)), block_size)
+    def sort(self, heads: Sequence[At], block_size: int = 1) -> Sorted:
+        return self._store.sort(list(map(self._at, heads)), block_size)
 
     def ref(self, doc: str, name: str) -> Ref:
         return self._store.ref(self._readable(doc), name)
 
-    def docs(self, prefix: str, cursor: str | None, limit: int) -> Page[DocInfo]:
+    def docs(self, prefix: str = "", cursor: str | None = None, limit: int = 100) -> Page[DocInfo]:
         return self._by_name(self._store.docs, lambda doc: doc.name, prefix, cursor, limit)
 
     def heads(
-        self, prefix: str, ref: str, as_of_us: int | None, cursor: str | None, limit: int
+        self,
+        prefix: str = "",
+        ref: str = "main",
+        as_of_us: int | None = None,
+        cursor: str | None = None,
+        limit: int = 100,
     ) -> Page[Record]:
         def fetch(prefix: str, cursor: str | None, limit: int) -> Page[Record]:
             return self._store.heads(prefix, ref, as_of_us, cursor, limit)
@@ -180,18 +196,12 @@ class Scoped:
     def refs(self, doc: str, cursor: str | None, limit: int) -> Page[Ref]:
         return self._store.refs(self._readable(doc), cursor, limit)
 
-    def log(self, at: At, cursor: str | None, limit: int) -> Page[Record]:
-        return self._store.log(self._at(at), cursor, limit)
-
-    def moves(self, doc: str, ref: str, cursor: str | None, limit: int) -> Page[Move]:
-        return self._store.moves(self._readable(doc), ref, cursor, limit)
-
-    def changes(self, prefix: str, after: int | None, limit: int) -> tuple[list[Move], int]:
+    def changes(self, prefix: str = "", after: int | None = None, limit: int = 100) -> Changes:
         self.narrow(prefix)
         moves, position = self._store.changes(prefix, after, limit)
-        return [move for move in moves if self._token.covers(move.doc or "")], position
+        return Changes([move for move in moves if self._token.covers(move.doc or "")], position)
 
-    def search(self, query: Query, cursor: str | None, limit: int) -> Page[Record]:
+    def search(self, query: Query, cursor: str | None = None, limit: int = 100) -> Page[Record]:
         prefix, with_own = self.narrow(query.prefix)
         if query.doc is not None:
             return self._store.search(query._replace(doc=self._readable(query.doc)), cursor, limit)
@@ -229,23 +239,10 @@ class Scoped:
             )
         self._store.set_retention(prefix, rule)
 
-    def stats(self, prefix: str) -> Stats:
+    def stats(self, prefix: str = "") -> Stats:
         if not self.narrow(prefix)[1]:
             return self._store.stats(prefix)
         return inspection.stats(self._store.backend, self._token.prefix, self._token.covers)
-
-    def _whole(self) -> Store:
-        self._token.require_everywhere("admin")
-        return self._store
-
-    def verify(self) -> VerifyReport:
-        return self._whole().verify()
-
-    def gc(self, dry_run: bool) -> GcReport:
-        return self._whole().gc(dry_run)
-
-    def compact(self) -> None:
-        self._whole().compact()
 
     def backup(self, folder: str) -> None:
         raise AccessError("no caller may write to the server's disk")

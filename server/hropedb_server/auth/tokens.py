@@ -2,15 +2,15 @@
 
 import secrets
 from hashlib import sha256
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from hropedb.errors import AccessError, InvalidInputError, NotFoundError
 from hropedb.protocol.checks import check_label, check_name
+from hropedb.protocol.declarations import Right
 from hropedb.storage import paging
 from hropedb.storage.backend import Backend, Reader, Space, Writer
 from hropedb.storage.records import now_us, pack, unpack
 
-Right: TypeAlias = Literal["read", "write", "admin"]
 RIGHTS: tuple[Right, ...] = ("read", "write", "admin")
 
 

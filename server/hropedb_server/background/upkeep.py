@@ -10,7 +10,7 @@ from hropedb.versioning.store import Store
 from hropedb_server import logs, metrics
 from hropedb_server.background import heap
 from hropedb_server.background.gc_process import Collection
-from hropedb_server.http.lanes import Lane
+from hropedb_server.http.thread_pool import ThreadPool
 from hropedb_server.settings import Settings
 
 _WATCH_SECONDS = 0.2
@@ -35,7 +35,7 @@ class Upkeep:
         ]
         if self._gc_us:
             chores.append(("gc", self._collect, min(_GC_CHECK_SECONDS, self._gc_us / 4e6)))
-        self._lane = Lane("upkeep", len(chores), 0)
+        self._pool = ThreadPool("upkeep", len(chores), 0)
         self._tasks = [asyncio.create_task(self._repeat(*chore)) for chore in chores]
 
     def wake_feeds(self) -> None:
@@ -46,7 +46,7 @@ class Upkeep:
         for task in self._tasks:
             task.cancel()
         self._collection.stop()
-        self._lane.close()
+        self._pool.close()
 
     async def _repeat(
         self, task: str, work: Callable[[], bool | None], every_seconds: float
@@ -56,7 +56,7 @@ class Upkeep:
         while True:
             await asyncio.sleep(pause)
             try:
-                if await self._lane.insist(work):
+                if await self._pool.run_admitted(work):
                     metrics.UPKEEP.labels(task, "done").inc()
                     self.wake_feeds()
                 pause = every_seconds

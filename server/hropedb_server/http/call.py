@@ -1,6 +1,7 @@
 """One request, as a route sees it."""
 
 import asyncio
+import zlib
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any, TypeVar
 from urllib.parse import unquote
@@ -15,14 +16,13 @@ from hropedb.errors import InvalidInputError, UnavailableError
 from hropedb.protocol import wire
 from hropedb.protocol.checks import check_key
 from hropedb.protocol.operations import Operation
+from hropedb.protocol.validation import parse_json, parse_msgpack
 from hropedb.sdk.database import Database
 from hropedb.storage.records import Record
-from hropedb.versioning.commit import Request, check_operations, needs_staging
 from hropedb_server.auth.scoped import Scoped
 from hropedb_server.auth.tokens import Token
-from hropedb_server.http import bodies
-from hropedb_server.http.lanes import busy
 from hropedb_server.http.problems import with_status
+from hropedb_server.http.thread_pool import busy
 from hropedb_server.worker import Worker
 
 T = TypeVar("T")
@@ -30,6 +30,8 @@ T = TypeVar("T")
 ARRIVED = "hropedb.arrived"
 """In the scope of a request whose whole body is here, so that reading it can't stall."""
 
+_MSGPACK_NAMES = (wire.MSGPACK, "application/x-msgpack", "application/vnd.msgpack")
+_INFLATED_PIECE_BYTES = 1 << 20
 _SMALL_BODY_BYTES = 64 << 10
 _REPORT_SWELLING = 16  # four bytes of a token become an int in a list, and then digits
 
@@ -92,10 +94,17 @@ class Call:
         limits.CONFLICT_BYTES.check(size_bytes)
         self.hold(_REPORT_SWELLING * size_bytes)
 
-    async def chunks(self, limit: limits.Limit | None) -> AsyncIterator[bytes]:
+    def chunks(self, limit: limits.Limit | None) -> AsyncIterator[bytes]:
         """The body as it arrives. One that says it is too long is refused before any is read."""
-        if self.headers.get("content-encoding", "identity").lower() != "identity":
-            raise with_status(InvalidInputError("a body can't have a Content-Encoding"), 415)
+        encoding = self.headers.get("content-encoding", "identity").strip().lower()
+        if encoding in ("gzip", "x-gzip"):
+            return _inflated(self._received(limits.BODY_BYTES))
+        if encoding != "identity":
+            refusal = InvalidInputError(f"a body's Content-Encoding is gzip, not {encoding!r:.40}")
+            raise with_status(refusal, 415, {"accept-encoding": "gzip"})
+        return self._received(limit)
+
+    async def _received(self, limit: limits.Limit | None) -> AsyncIterator[bytes]:
         if limit:
             limit.check(int(self.headers.get("content-length", 0)))
         size, is_more = 0, True
@@ -126,8 +135,8 @@ class Call:
 
     async def data(self, check: Callable[[Any], T] | None = None) -> Any:
         """The body, decoded from JSON or msgpack, and passed through `check`."""
-        is_packed = self.media_type in bodies.MSGPACK_NAMES
-        parse, body = bodies.parse_msgpack if is_packed else bodies.parse_json, await self.read()
+        is_packed = self.media_type in _MSGPACK_NAMES
+        parse, body = parse_msgpack if is_packed else parse_json, await self.read()
         self.hold(3 * len(body))  # for what it becomes
         return await self.compute(lambda: check(parse(body)) if check else parse(body))
 
@@ -137,18 +146,10 @@ class Call:
 
     async def commit(self, operations: Sequence[Operation]) -> list[Record | None]:
         """Checks access, and joins the next shared commit. Long content is staged first."""
-
-        def prepare() -> tuple[str | None, Request | None]:
-            check_operations(operations)
-            key = self.service.admit(operations, self.idempotency_key)
-            is_long = any(map(needs_staging, operations))
-            return key, None if is_long else Request(operations, key, self._hold_report)
-
-        key, request = await self.compute(prepare)
-        if request:
+        asked = operations, self.idempotency_key, self._hold_report
+        if request := await self.compute(lambda: self.service.request(*asked)):
             return await self.worker.commits.commit(request)
-        commit = self.worker.store.committer.commit
-        return await self.worker.uploads.run(commit, operations, key, self._hold_report)
+        return await self.worker.uploads.run(self.service.commit, *asked)
 
     def reply(self, data: object, status: int = 200, etag: str | None = None) -> Response:
         """JSON, or msgpack for a caller who accepts it. None is an answer with no content."""
@@ -157,13 +158,34 @@ class Call:
         if "msgpack" in self.headers.get("accept", ""):
             # An integer in `meta` may be too large for msgpack.
             body = msgpack.packb(data, default=str, unicode_errors="replace", buf_size=1024)
-            response = Response(body, status, None, bodies.MSGPACK)
+            response = Response(body, status, None, wire.MSGPACK)
         else:
             body = wire.dumps(data).encode(errors="backslashreplace")  # JSON's own escape
             response = Response(body, status, None, "application/json")
         if etag:
             response.raw_headers.append((b"etag", b'"%b"' % etag.encode()))
         return response
+
+
+async def _inflated(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """Undoes gzip a piece at a time, up to `body_bytes`. Members may follow each other."""
+    inflater, size = zlib.decompressobj(wbits=31), 0
+    try:
+        async for rest in chunks:
+            piece = b""
+            while rest or (len(piece) == _INFLATED_PIECE_BYTES and not inflater.eof):
+                if inflater.eof:
+                    inflater = zlib.decompressobj(wbits=31)
+                piece = inflater.decompress(rest, _INFLATED_PIECE_BYTES)
+                if (size := size + len(piece)) > limits.BODY_BYTES.most:
+                    raise limits.BODY_BYTES.error()
+                rest = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+                yield piece
+                await asyncio.sleep(0)
+    except zlib.error as error:
+        raise InvalidInputError(f"the body is not gzip: {error}") from None
+    if not inflater.eof:
+        raise InvalidInputError("the body is not gzip, or is cut short")
 
 
 async def disconnection(receive: Receive) -> None:

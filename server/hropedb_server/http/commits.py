@@ -7,7 +7,7 @@ from collections.abc import Callable
 from hropedb.storage.records import Record
 from hropedb.versioning.commit import Committer, Request
 from hropedb_server import metrics
-from hropedb_server.http.lanes import Lane
+from hropedb_server.http.thread_pool import ThreadPool
 
 _PARALLEL_WRITERS = 12
 
@@ -17,12 +17,12 @@ class Commits:
 
     def __init__(self, committer: Committer, queue_length: int, landed: Callable[[], None]) -> None:
         self._committer, self._landed = committer, landed
-        self._lane = Lane("writes", _PARALLEL_WRITERS, queue_length)
+        self._pool = ThreadPool("writes", _PARALLEL_WRITERS, queue_length)
         self._queues: dict[str, tuple[deque[Request], asyncio.Task[None]]] = {}
         self._turns: dict[Request, asyncio.Future[None]] = {}
 
     def close(self) -> None:
-        self._lane.close()
+        self._pool.close()
 
     async def commit(self, request: Request) -> list[Record | None]:
         name = self._committer.queue_name(request)
@@ -41,7 +41,7 @@ class Commits:
 
     async def _write(self, group: list[Request]) -> None:
         try:
-            await self._lane.run(self._committer.run, group)
+            await self._pool.run(self._committer.run, group)
         except Exception as error:
             for request in group:
                 request.outcome = request.outcome or error

@@ -45,7 +45,7 @@ class BoundedHttp(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         """Feeds the parser no more at a time than it may keep, as a head or as trailers."""
-        self._unset_keepalive_if_required()
+        super().data_received(b"")  # which stops the timer of an idle connection
         while data and not self.transport.is_closing():
             if (room := limits.HEADER_BYTES.most - self._kept_bytes) <= 0:
                 self._refuse(problems.with_status(limits.HEADER_BYTES.error(), 431))

@@ -1,6 +1,7 @@
 """Errors as RFC 9457 problem documents."""
 
 import json
+from collections.abc import Mapping
 from http import HTTPStatus
 from typing import TypeVar
 
@@ -35,11 +36,11 @@ def with_status(error: E, status: int, headers: dict[str, str] | None = None) ->
 def problem(error: HropeError) -> wire.Json:
     status = getattr(error, "http_status", None) or _STATUSES.get(error.code, 500)
     head = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status}
-    return head | wire.encode_error(error) | getattr(error, "http_members", {})
+    return head | wire.encode_error(error)
 
 
-def problem_response(error: HropeError) -> Response:
-    document = problem(error)
+def problem_response(error: HropeError, members: Mapping[str, object] | None = None) -> Response:
+    document = {**problem(error), **(members or {})}
     headers = _HEADERS.get(document["status"], {}) | getattr(error, "http_headers", {})
     # In ASCII, since one wide character would make each of a long report's take four bytes.
     body = json.dumps(document, separators=(",", ":"), default=wire.spell_bytes)

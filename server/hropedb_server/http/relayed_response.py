@@ -31,8 +31,6 @@ class RelayedResponse(Response):
             await asyncio.wait([relaying, leaving])
         if relaying.cancelled():
             raise ClientDisconnect
-        if isinstance(error := relaying.exception(), HropeError):
-            vars(error)["http_members"] = _for_openai(error)
         relaying.result()
 
     async def _relay(self, send: Send) -> None:
@@ -46,10 +44,10 @@ class RelayedResponse(Response):
             except UnavailableError as error:
                 if not answer.headers.get("content-type", "").startswith("text/event-stream"):
                     raise  # a broken connection is the only way left to say so
-                ending = f"\n\ndata: {json.dumps(_for_openai(error))}\n\n".encode()
+                ending = f"\n\ndata: {json.dumps(for_openai(error))}\n\n".encode()
         await send({"type": "http.response.body", "body": ending})
 
 
-def _for_openai(error: HropeError) -> dict[str, object]:
+def for_openai(error: HropeError) -> dict[str, object]:
     """OpenAI's clients show no cause but this member's."""
     return {"error": {"message": str(error), "type": error.code, "code": error.code}}

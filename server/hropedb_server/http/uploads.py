@@ -12,10 +12,8 @@ from hropedb.errors import InvalidInputError
 from hropedb.protocol import wire
 from hropedb.rope.content import Kind, decode, flatten, utf8
 from hropedb.rope.tree import RopeTree
-from hropedb.storage.backend import Writer
-from hropedb.storage.upload import STEP_BYTES, Staged, Upload
+from hropedb.storage.upload import STEP_BYTES, Upload
 from hropedb.versioning.commit import STAGED_FROM_LENGTH
-from hropedb.versioning.store import Store
 from hropedb_server.http.call import Call
 from hropedb_server.http.problems import with_status
 
@@ -99,7 +97,7 @@ class Uploads:
     """Those of one request. Leave the block after the commit, or instead of one."""
 
     def __init__(self, call: Call) -> None:
-        self._call, self._run = call, call.worker.uploads.insist
+        self._call, self._run = call, call.worker.uploads.run_admitted
         self._open: list[Upload] = []
 
     async def __aenter__(self) -> Self:
@@ -125,9 +123,7 @@ class Uploads:
                 call.hold(len(chunk))
                 counted_bytes += len(chunk)
             if upload is None and len(waiting) >= STAGED_FROM_LENGTH:
-                upload = await self._run(
-                    call.worker.store.committer.upload, doc, given, asked, made
-                )
+                upload = await self._run(call.service.upload, doc, given, asked, made)
                 self._open.append(upload)
             if upload and len(waiting) >= _WRITE_BYTES:
                 await self._run(upload.write, bytes(waiting))
@@ -138,22 +134,9 @@ class Uploads:
         await self._run(upload.write, bytes(waiting))
         staged = await self._run(upload.finish)
         if call.held_bytes > 2 * STEP_BYTES:
-            staged = await self._run(_stored, call.worker.store, staged)
+            staged = await self._run(upload.flush, staged)
             call.release(call.held_bytes - counted_bytes)
         return staged
-
-
-def _stored(store: Store, staged: Staged) -> Staged:
-    """With no node left in memory, so that a batch may have any number of attachments."""
-    root = staged.tree.fingerprint
-
-    def add(writer: Writer) -> None:
-        staged.pin.hold(writer, [root])
-        store.nodes.add_prepared(writer, staged.rest)
-
-    store.backend.write(add)
-    staged.pin.confirm()
-    return Staged(store.read_transaction(lambda view: view.source.load(root)), [], staged.pin)
 
 
 def _value(data: bytes, kind: Kind) -> Any:

@@ -1,6 +1,5 @@
 """Looking after a store and its server."""
 
-from dataclasses import asdict
 from typing import Annotated
 
 from prometheus_client import CONTENT_TYPE_LATEST
@@ -9,14 +8,13 @@ from starlette.responses import Response
 from typing_extensions import TypedDict
 
 from hropedb.protocol import wire
-from hropedb.protocol.service import GcReport, Stats
 from hropedb.protocol.wire import Json
 from hropedb_server import metrics
+from hropedb_server.http import schemas
 from hropedb_server.http.call import Call
 from hropedb_server.http.routing import Routes
-from hropedb_server.routes import schemas
 
-routes = Routes("Upkeep")
+routes = Routes("Reads and upkeep")
 
 Seconds = Annotated[float, Field(ge=0, le=10**12)]
 
@@ -33,26 +31,6 @@ class Rules(TypedDict):
     rules: list[Rule]
 
 
-class Affected(TypedDict):
-    doc: str
-    id: str
-
-
-class Damage(TypedDict):
-    description: str
-    snapshots: list[Affected]
-
-
-class VerifyReport(TypedDict):
-    snapshots: int
-    nodes: int
-    problems: list[Damage]
-
-
-class GcQuery(schemas.Query):
-    dry_run: bool = False
-
-
 class Health(TypedDict):
     status: str
 
@@ -67,33 +45,6 @@ def list_rules(call: Call) -> Json:
 def set_rule(call: Call, body: Rule) -> None:
     """Set the rule that gc applies under a prefix. A rule with no values removes it."""
     call.service.set_retention(*wire.decode_rule(body))
-
-
-@routes.add("GET", "/v1/stats", "read", answers=Stats, is_slow=True)
-def stats(call: Call, query: schemas.Prefixed) -> Json:
-    """Counts and sizes of the caller's documents."""
-    return asdict(call.service.stats(query.prefix))
-
-
-@routes.add("POST", "/v1/verify", "admin", answers=VerifyReport, is_slow=True)
-def verify(call: Call) -> Json:
-    """Read and check the whole store."""
-    report = asdict(call.service.verify())
-    for damage in report["problems"]:
-        damage["snapshots"] = [{"doc": doc, "id": id} for doc, id in damage["snapshots"]]
-    return report
-
-
-@routes.add("POST", "/v1/gc", "admin", answers=GcReport, is_slow=True)
-def gc(call: Call, query: GcQuery) -> Json:
-    """Apply retention, and drop what nothing reaches."""
-    return asdict(call.service.gc(query.dry_run))
-
-
-@routes.add("POST", "/v1/compact", "admin", statuses=(204,), is_slow=True)
-def compact(call: Call) -> None:
-    """Return free space to the system. For a folder, the server must have one worker."""
-    call.service.compact()
 
 
 @routes.add("GET", "/metrics", "read", answers=["text/plain"])

@@ -9,9 +9,9 @@ from typing_extensions import TypedDict
 from hropedb.protocol.operations import Operation
 from hropedb.protocol.wire import Json
 from hropedb.sdk.chat import Chat
+from hropedb_server.http import schemas
 from hropedb_server.http.call import Call
 from hropedb_server.http.routing import Routes
-from hropedb_server.routes import schemas
 from hropedb_server.routes.writes import CONDITIONS, OnBranch, commit, expected_head
 
 routes = Routes("Chats")

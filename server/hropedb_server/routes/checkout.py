@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Iterator
+from typing import get_args
 
 import msgpack
 from pydantic import Field
@@ -10,17 +11,18 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from hropedb.errors import HropeError, InvalidInputError
-from hropedb.protocol import wire
+from hropedb.protocol import codec, wire
 from hropedb.protocol.service import At, Stream
 from hropedb.protocol.times import decode_time
+from hropedb.rope.content import Unit
 from hropedb.storage.records import Record
 from hropedb.versioning.streaming import CHUNK_BYTES
+from hropedb_server.http import schemas
 from hropedb_server.http.call import Call, disconnection
-from hropedb_server.http.lanes import Lane
 from hropedb_server.http.problems import problem, with_status
 from hropedb_server.http.routing import Routes
+from hropedb_server.http.thread_pool import ThreadPool
 from hropedb_server.http.uploads import MEDIA_TYPES
-from hropedb_server.routes import schemas
 
 routes = Routes("Documents")
 
@@ -32,22 +34,23 @@ _CONDITIONS = {
 }
 
 
-class AtQuery(schemas.Query):
-    at: schemas.Revision | None = None
+class CheckoutQuery(schemas.Query):
+    at: str | None = Field(None, description="A branch, a tag, an id, or 8 or more of its digits.")
     branch: str | None = Field(None, description="Another name for `at`. The default is main.")
     as_of: schemas.Time | None = Field(None, description="What the branch held at this time.")
+    start: schemas.Count = 0
+    stop: schemas.Count | None = None
+    unit: str | None = Field(
+        None,
+        description="raw is bytes that may split an item.",
+        json_schema_extra={"enum": [*get_args(Unit), "raw"]},
+    )
 
-    def place(self, doc: str) -> At:
+    def locate(self, doc: str) -> At:
         if self.at is not None and self.branch is not None:
             raise InvalidInputError("give either `at` or `branch`")
         ref = next((ref for ref in (self.at, self.branch) if ref is not None), "main")
         return At(doc, ref, decode_time(self.as_of, "as_of"))
-
-
-class CheckoutQuery(AtQuery):
-    start: schemas.Count = 0
-    stop: schemas.Count | None = None
-    unit: schemas.ReadUnit | None = Field(None, description="raw is bytes that may split an item.")
 
 
 @routes.add(
@@ -63,7 +66,7 @@ def checkout(call: Call, query: CheckoutQuery) -> Response:
 
     The ETag is the snapshot's id. Text is UTF-8, and tokens are 32-bit little-endian integers.
     """
-    at, part, headers = query.place(call.doc), (query.start, query.stop, query.unit), {}
+    at, part, headers = query.locate(call.doc), (query.start, query.stop, query.unit), {}
     is_whole = part[:2] == (0, None)
     if "if-none-match" in call.headers or "range" in call.headers:
         record = call.service.resolve(at)
@@ -128,7 +131,7 @@ def _asked_range(call: Call, record: Record) -> range | None:
 def _in_pieces(stream: Stream) -> Iterator[bytes]:
     """With the snapshot first, and with a way to say why the rest did not come."""
     pack = msgpack.Packer(buf_size=1024).pack
-    head = {"snapshot": wire.encode_record(stream.record), "size_bytes": stream.size_bytes}
+    head = {"snapshot": codec.encode(stream.record), "size_bytes": stream.size_bytes}
     yield pack(wire.dumps(head))
     try:
         yield from map(pack, stream.chunks)
@@ -144,11 +147,11 @@ class _Download(Response):
         self,
         stream: Stream,
         chunks: Iterator[bytes],
-        lane: Lane,
+        pool: ThreadPool,
         status: int,
         headers: dict[str, str],
     ) -> None:
-        self.status_code, self._stream, self._chunks, self._lane = status, stream, chunks, lane
+        self.status_code, self._stream, self._chunks, self._pool = status, stream, chunks, pool
         self.init_headers(headers)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -162,10 +165,10 @@ class _Download(Response):
                 }
             )
             while scope["method"] != "HEAD" and not leaving.done():
-                if (chunk := await self._lane.insist(next, self._chunks, None)) is None:
+                if (chunk := await self._pool.run_admitted(next, self._chunks, None)) is None:
                     break
                 await send({"type": "http.response.body", "body": chunk, "more_body": True})
             await send({"type": "http.response.body"})
         finally:
             leaving.cancel()
-            await self._lane.insist(self._stream.chunks.close)
+            await self._pool.run_admitted(self._stream.chunks.close)

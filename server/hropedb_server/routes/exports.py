@@ -13,9 +13,9 @@ from hropedb import export, limits
 from hropedb.export.branches import select_branches
 from hropedb.export.formats import Export, Format
 from hropedb.export.prompt import PromptSet
+from hropedb_server.http import schemas
 from hropedb_server.http.call import Call
 from hropedb_server.http.routing import Routes
-from hropedb_server.routes import schemas
 from hropedb_server.routes.plans import PlanOptions
 
 routes = Routes("Exports")

@@ -1,4 +1,4 @@
-"""The change log: by page, and as server-sent events."""
+"""The change log, as server-sent events."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -6,18 +6,17 @@ from contextlib import suppress
 
 from pydantic import Field
 from starlette.responses import Response, StreamingResponse
-from typing_extensions import TypedDict
 
 from hropedb import limits
 from hropedb.errors import HropeError
-from hropedb.protocol import wire
+from hropedb.protocol import codec, wire
 from hropedb.protocol.checks import check_count
+from hropedb.protocol.validation import parse_json
 from hropedb.storage import log
-from hropedb_server.http import bodies
+from hropedb_server.http import schemas
 from hropedb_server.http.call import Call
 from hropedb_server.http.problems import problem
 from hropedb_server.http.routing import Routes
-from hropedb_server.routes import schemas
 
 routes = Routes("Changes")
 
@@ -25,26 +24,9 @@ _HEARTBEAT_SECONDS = 15
 _REST_SECONDS = 0.02  # under many writes, a feed takes them in bunches
 
 
-class FeedQuery(schemas.Prefixed):
+class FeedQuery(schemas.Query):
+    prefix: str = Field("", description="Only names that begin with this.")
     after: schemas.Count | None = Field(None, description="A position. The default is now.")
-
-
-class ChangesQuery(FeedQuery):
-    limit: schemas.PageSize = 100
-
-
-class Changes(TypedDict):
-    """Go on from `position`. When it stays the same there is no more, for now."""
-
-    items: list[schemas.Move]
-    position: int
-
-
-@routes.add("GET", "/v1/changes", "read", answers=Changes)
-def list_changes(call: Call, query: ChangesQuery) -> wire.Json:
-    """The moves of branches and tags, oldest first."""
-    moves, position = call.service.changes(query.prefix, query.after, query.limit)
-    return {"items": list(map(wire.encode_move, moves)), "position": position}
 
 
 @routes.add(
@@ -62,7 +44,7 @@ def feed(call: Call, query: FeedQuery) -> Response:
     """
     after = query.after
     if resumed := call.headers.get("last-event-id"):
-        after = bodies.parse_json(resumed, "Last-Event-ID")
+        after = parse_json(resumed, "Last-Event-ID")
     newest = call.service.changes(query.prefix, None, 1)[1]
     position = newest if after is None else check_count(after, "Last-Event-ID")
     has_gap = not call.worker.store.backend.read(log.floor) <= position <= newest
@@ -73,7 +55,7 @@ def feed(call: Call, query: FeedQuery) -> Response:
 
 def _read(call: Call, prefix: str, after: int) -> tuple[str, int]:
     moves, position = call.service.changes(prefix, after, limits.PAGE_ITEMS.most // 10)
-    events = [f"id: {m.position}\ndata: {wire.dumps(wire.encode_move(m))}\n\n" for m in moves]
+    events = [f"id: {m.position}\ndata: {wire.dumps(codec.encode(m))}\n\n" for m in moves]
     return "".join(events), position
 
 
@@ -87,7 +69,7 @@ async def _events(call: Call, prefix: str, position: int, has_gap: bool) -> Asyn
         while not worker.is_draining:
             moved, before = worker.upkeep.moved, position
             call.token = await worker.authenticator.identify(call.headers)
-            events, position = await worker.quick.insist(_read, call, prefix, position)
+            events, position = await worker.quick.run_admitted(_read, call, prefix, position)
             if events or clock() >= heartbeat_at:
                 yield events or f"id: {position}\n\n"
                 heartbeat_at = clock() + _HEARTBEAT_SECONDS

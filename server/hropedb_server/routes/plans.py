@@ -8,9 +8,9 @@ from typing_extensions import TypedDict
 from hropedb import limits
 from hropedb.planner import METHODS, plan
 from hropedb.protocol.wire import Json
+from hropedb_server.http import schemas
 from hropedb_server.http.call import Call
 from hropedb_server.http.routing import Routes
-from hropedb_server.routes import schemas
 
 routes = Routes("Plans")
 

@@ -3,9 +3,9 @@
 from starlette.responses import Response
 
 from hropedb.sync import wire
+from hropedb_server.http import schemas
 from hropedb_server.http.call import Call
 from hropedb_server.http.routing import Routes
-from hropedb_server.routes import schemas
 
 routes = Routes("Sync")
 

@@ -2,26 +2,28 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Annotated, Any, Literal, Union
 
 from pydantic import Field, TypeAdapter
 from starlette.responses import Response
 from typing_extensions import TypedDict
 
+from hropedb import limits
 from hropedb.errors import AlreadyExistsError, ConflictError, InvalidInputError, NotFoundError
+from hropedb.protocol import codec, wire
 from hropedb.protocol import operations as ops
-from hropedb.protocol import wire
 from hropedb.protocol.checks import looks_like_id
-from hropedb.protocol.validation import validate
-from hropedb.protocol.wire_operations import WHOLE_CONTENT, decode_operation, is_attachment
+from hropedb.protocol.codec import decode_operation
+from hropedb.protocol.declarations import describe
+from hropedb.protocol.validation import parse_json, validate
+from hropedb.protocol.wire import Attachment
 from hropedb.rope.content import Kind, mixed_kinds
 from hropedb.versioning.commit import check_operations, kind_of_whole, note_kind
-from hropedb_server.http import bodies
+from hropedb_server.http import schemas
 from hropedb_server.http.call import Call
 from hropedb_server.http.problems import with_status
 from hropedb_server.http.routing import Routes
 from hropedb_server.http.uploads import MEDIA_TYPES, Pieces, Uploads, raw_body
-from hropedb_server.routes import schemas, write_schemas
 
 routes = Routes("Writes")
 
@@ -35,28 +37,41 @@ _RAW: dict[str, Any] = {
 }
 _write = partial(routes.add, right="write", answers=schemas.Snapshot, headers=CONDITIONS)
 _remove = partial(routes.add, "DELETE", right="write", statuses=(204,), headers=CONDITIONS)
-_BATCH = TypeAdapter(write_schemas.Batch)
+
+
+def _in_batch(kind: type[ops.Operation]) -> Any:
+    tag: Any = Literal[kind.wire_name]
+    fields = [*schemas.flattened(kind, "body"), describe(tag, "op")]
+    return schemas.object_schema(f"{kind.__name__}Operation", fields, "body", kind.__doc__)
+
+
+_AnyOperation: Any = Annotated[
+    Union[*map(_in_batch, ops.OPERATIONS.values())], Field(discriminator="op")
+]
+
+
+class Batch(schemas.Body):
+    operations: Annotated[
+        schemas.Items[_AnyOperation], schemas.at_most(limits.OPERATIONS_PER_COMMIT)
+    ]
+
+
+_BATCH = TypeAdapter(Batch)
 
 
 class OnBranch(schemas.Query):
     branch: str = "main"
 
 
-class NotedQuery(schemas.Query):
-    author: str | None = None
-    message: str | None = None
-    meta: schemas.MetaText | None = None
-
-
-class PutQuery(OnBranch, NotedQuery):
+class PutQuery(OnBranch, schemas.NotedQuery):
     kind: Kind | None = Field(None, description="Of a new document, whatever the Content-Type.")
 
 
-class RefQuery(NotedQuery):
+class RefQuery(schemas.NotedQuery):
     name: str
 
 
-class DeleteQuery(NotedQuery):
+class DeleteQuery(schemas.NotedQuery):
     purge: bool = Field(False, description="With no undo, and for gc to erase. Needs admin rights.")
 
 
@@ -87,12 +102,12 @@ async def commit(call: Call, operations: Sequence[ops.Operation], status: int = 
     if record is None:
         return call.reply(None)
     is_new = not record.parents and isinstance(operations[-1], ops.Write | ops.Append)
-    return call.reply(wire.encode_record(record), 201 if is_new else status, record.id)
+    return call.reply(codec.encode(record), 201 if is_new else status, record.id)
 
 
 async def _do(call: Call, name: str, fields: Mapping[str, Any], status: int = 200) -> Response:
     op = await call.compute(lambda: _operation(call, name, fields))
-    if isinstance(op, ops.Merge) and is_attachment(op.resolved):
+    if _attachment_field(op):
         raise _not_attached()
     return await commit(call, [op], status)
 
@@ -121,13 +136,28 @@ async def put(call: Call, query: PutQuery) -> Response:
     return await _receive(call, "write", query)
 
 
-@_write("POST", "/v1/edits/{doc}")
-async def edit(call: Call, query: OnBranch, body: write_schemas.Edits) -> Response:
-    """Apply edits, as one snapshot."""
-    return await _do(call, "edit", {**vars(query), **body})
+def _post(name: str, path: str, kind: type[ops.Operation], about: str, **fixed: Any) -> None:
+    """Gives an operation a route, whose body has its own fields but the `fixed` ones."""
+    status, elsewhere = 201 if kind is ops.Fork else 200, {"doc", "branch", "expect", *fixed}
+    fields = [f for f in schemas.flattened(kind, "body") if f.attribute not in elsewhere]
+
+    async def write(call: Call, query: OnBranch, body: Any) -> Response:
+        return await _do(call, kind.wire_name, {**vars(query), **body, **fixed}, status)
+
+    write.__name__, write.__doc__ = name, about
+    write.__annotations__["body"] = schemas.object_schema(f"{name.title()}Body", fields, "body")
+    _write("POST", path, statuses=(status,))(write)
 
 
-@routes.add("POST", "/v1/batch", "read", takes=write_schemas.Batch, answers=Results, headers=_KEY)
+_post("edit", "/v1/edits/{doc}", ops.Patch, "Apply edits, as one snapshot.")
+_post("replace", "/v1/replacements/{doc}", ops.Replace, "Replace the one occurrence of `old`.")
+_post("merge", "/v1/merges/{doc}", ops.Merge, "Merge by line. A conflict's problem has `regions`.")
+_post("reset", "/v1/resets/{doc}", ops.Reset, "Move a branch.")
+_post("fork", "/v1/branches/{doc}", ops.Fork, "Make a branch, at `at` or the head.", is_tag=False)
+_post("tag", "/v1/tags/{doc}", ops.Fork, "Make a tag, at `at` or the head.", is_tag=True)
+
+
+@routes.add("POST", "/v1/batch", "read", takes=Batch, answers=Results, headers=_KEY)
 async def batch(call: Call) -> Response:
     """Apply operations in order, all or nothing.
 
@@ -143,13 +173,13 @@ async def batch(call: Call) -> Response:
     else:
         pieces = Pieces(call)
         head = await pieces.head()
-        operations = await call.compute(lambda: _decode_batch(bodies.parse_json(head)))
+        operations = await call.compute(lambda: _decode_batch(parse_json(head)))
         await call.compute(lambda: call.service.admit(operations, None))
         async with Uploads(call) as uploads:
             await _receive_attachments(operations, pieces, uploads)
             records = await call.commit(operations)
     return await call.compute(
-        lambda: call.reply({"snapshots": [r and wire.encode_record(r) for r in records]})
+        lambda: call.reply({"snapshots": [r and codec.encode(r) for r in records]})
     )
 
 
@@ -159,7 +189,7 @@ def _decode_batch(data: object) -> list[ops.Operation]:
 
 
 def _attachment_field(op: ops.Operation) -> str | None:
-    return next((name for name in WHOLE_CONTENT if is_attachment(getattr(op, name, None))), None)
+    return next((n for n in op.content_fields if isinstance(getattr(op, n), Attachment)), None)
 
 
 def _not_attached() -> InvalidInputError:
@@ -173,10 +203,10 @@ async def _receive_attachments(
     for op in operations:
         if field := _attachment_field(op):
             given, asked = getattr(op, field), getattr(op, "kind", None)
-            kinds = given["attached"], asked, made.get(op.doc)
+            kinds = given.given, asked, made.get(op.doc)
             received = await uploads.receive(pieces.content(), op.doc, *kinds)
-            if given.get("kind", kind := kind_of_whole(received)) != kind:
-                raise mixed_kinds(given["kind"], kind)
+            if given.kind not in (None, kind := kind_of_whole(received)):
+                raise mixed_kinds(given.kind, kind)
             setattr(op, field, received)
         note_kind(op, made)
 
@@ -187,40 +217,7 @@ async def append(call: Call, query: PutQuery) -> Response:
     return await _receive(call, "append", query)
 
 
-@_write("POST", "/v1/replacements/{doc}")
-async def replace(call: Call, query: OnBranch, body: write_schemas.Replacement) -> Response:
-    """Replace the one occurrence of some content."""
-    return await _do(call, "replace", {**vars(query), **body})
-
-
-@_write("POST", "/v1/merges/{doc}")
-async def merge(call: Call, query: OnBranch, body: write_schemas.Merge) -> Response:
-    """Merge by line, or fast-forward.
-
-    A conflict changes nothing, and its problem document has the `regions`.
-    """
-    return await _do(call, "merge", {**vars(query), **body})
-
-
-@_write("POST", "/v1/resets/{doc}")
-async def reset(call: Call, query: OnBranch, body: write_schemas.Reset) -> Response:
-    """Move a branch."""
-    return await _do(call, "reset", {**vars(query), **body})
-
-
-@_write("POST", "/v1/branches/{doc}", statuses=(201,))
-async def fork(call: Call, query: OnBranch, body: write_schemas.NewRef) -> Response:
-    """Make a branch at `at`, or else at the head of `branch`."""
-    return await _do(call, "fork", {**vars(query), **body}, 201)
-
-
-@_write("POST", "/v1/tags/{doc}", statuses=(201,))
-async def tag(call: Call, query: OnBranch, body: write_schemas.NewRef) -> Response:
-    """Make a tag at `at`, or else at the head of `branch`."""
-    return await _do(call, "fork", {**vars(query), **body, "is_tag": True}, 201)
-
-
-class BranchRemoval(NotedQuery):
+class BranchRemoval(schemas.NotedQuery):
     name: str | None = None
     branch: str | None = Field(None, description="Another name for `name`.")
 
@@ -239,7 +236,7 @@ async def delete_tag(call: Call, query: RefQuery) -> Response:
     return await _do(call, "remove", vars(query) | {"branch": query.name, "is_tag": True})
 
 
-class RestoreQuery(OnBranch, NotedQuery):
+class RestoreQuery(OnBranch, schemas.NotedQuery):
     pass
 
 

@@ -21,16 +21,19 @@ def busy(what: str) -> UnavailableError:
     return UnavailableError(f"the server is busy: too many {what}")
 
 
-class Lane:
-    """Like an executor, at a fraction of the cost: jobs that end together wake the loop once.
+class ThreadPool:
+    """An executor whose jobs that end together wake the event loop once.
 
-    Jobs that are `brief` seldom wait for anything, and threads would only fight over them. So one
-    thread runs all that have gathered, and another joins it only if it falls behind.
+    With 64 callers a job costs 3 to 6 µs of CPU here, 30 to 60 µs in a `ThreadPoolExecutor`, and
+    110 to 220 µs in Starlette's pool. A whole small read costs about 150 µs.
+
+    `batched` is for jobs that seldom wait for anything, where threads would only compete for the
+    GIL: one thread runs all that have gathered, and another joins it only if it falls behind.
     """
 
-    def __init__(self, name: str, threads: int, queue_length: int, brief: bool = False) -> None:
+    def __init__(self, name: str, threads: int, queue_length: int, batched: bool = False) -> None:
         self._name, self._most_threads, self._most_jobs = name, threads, threads + queue_length
-        self._is_brief = brief
+        self._is_batched = batched
         self._loop = asyncio.get_running_loop()
         self._waiting: deque[_Job] = deque()
         self._ended: deque[tuple[asyncio.Future[Any], Any, BaseException | None]] = deque()
@@ -41,17 +44,17 @@ class Lane:
     def run(self, work: Callable[..., T], *arguments: Any) -> "asyncio.Future[T]":
         if self._unfinished >= self._most_jobs:
             raise busy(f"{self._name} are waiting")
-        return self.insist(work, *arguments)
+        return self.run_admitted(work, *arguments)
 
-    def insist(self, work: Callable[..., T], *arguments: Any) -> "asyncio.Future[T]":
-        """For the rest of something that was let in, which must not be refused halfway."""
+    def run_admitted(self, work: Callable[..., T], *arguments: Any) -> "asyncio.Future[T]":
+        """Like `run`, but past a full queue too: for a request that must not fail halfway."""
         if self._unfinished >= self._threads < self._most_threads:
             threading.Thread(target=self._serve, name=self._name, daemon=True).start()
             self._threads += 1
         self._unfinished += 1
         future = self._loop.create_future()
         self._waiting.append((future, work, arguments))
-        if not self._is_brief:
+        if not self._is_batched:
             self._calls.put(True)
         elif len(self._waiting) <= 1:  # or else a call is on its way
             self._loop.call_soon(self._call_one)
@@ -79,7 +82,7 @@ class Lane:
     def _serve(self) -> None:
         while self._calls.get():
             while self._run_next():
-                if not self._is_brief:
+                if not self._is_batched:
                     self._wake_loop()
             self._wake_loop()
 
