@@ -9,29 +9,32 @@ from fsspec.transaction import Transaction
 
 import hropedb
 from hropedb.integrations.fsspec.errors import as_os_errors
+from hropedb.integrations.fsspec.options import COMMIT, only
 
 Target: TypeAlias = hropedb.Database | hropedb.Transaction
 Change: TypeAlias = Callable[[Target], object]
 
 WRITE_METHODS = {"wb": "put", "ab": "append", "xb": "create"}
-_WRITE_OPTIONS = ("expect", "author", "message", "meta", "idempotency_key")
 
 
-def stored_kind(db: hropedb.Database, path: str) -> str | None:
+def stored_head(
+    db: hropedb.Database, path: str, options: dict[str, Any]
+) -> hropedb.Snapshot | None:
+    """The head that a write with these options would follow."""
     with as_os_errors(), suppress(hropedb.NotFoundError):
-        return db.checkout(path).kind
+        return db.checkout(path, options.get("branch", "main"))
     return None
 
 
 def kind_to_write(db: hropedb.Database, path: str, options: dict[str, Any]) -> str | None:
     """Content is taken as the stored bytes of the kind that the document already has."""
-    return options.get("kind") or stored_kind(db, path)
+    return options.get("kind") or getattr(stored_head(db, path, options), "kind", None)
 
 
 def writing(
     path: str, content: Any, mode: str, kind: str | None, options: dict[str, Any]
 ) -> Change:
-    named = {name: options[name] for name in _WRITE_OPTIONS if name in options}
+    named = only(options, (*COMMIT, "branch"))
     return lambda target: getattr(target, WRITE_METHODS[mode])(path, content, kind=kind, **named)
 
 

@@ -1,6 +1,7 @@
 """Open files."""
 
 import dis
+import os
 import sys
 import traceback
 import warnings
@@ -62,11 +63,13 @@ class WriteFile(AbstractBufferedFile):  # type: ignore[misc]
         autocommit: bool,
         options: dict[str, Any],
         transaction: Changes | None,
+        start: int,
     ) -> None:
         self._options, self._transaction = options, transaction
         self._spool = SpooledTemporaryFile(_MEMORY_BYTES)  # noqa: SIM115
         self._earlier_exception = sys.exception()
         super().__init__(fs, path, mode, autocommit=autocommit)
+        self.loc = start
 
     def write(self, data: Any) -> int:
         if self.closed:
@@ -106,8 +109,9 @@ class WriteFile(AbstractBufferedFile):  # type: ignore[misc]
 
     def _change(self, target: Target) -> None:
         if not self._spool.closed:
+            is_small = self._spool.seek(0, os.SEEK_END) <= _MEMORY_BYTES
             self._spool.seek(0)
-            content = self._spool.read() if self.loc <= _MEMORY_BYTES else self._spool
+            content = self._spool.read() if is_small else self._spool
             kind = kind_to_write(self.fs.db, self.path, self._options)
             writing(self.path, content, self.mode, kind, self._options)(target)
 
