@@ -4,6 +4,7 @@
 #include "cut.h"
 #include "measure.h"
 #include "memo.h"
+#include "reuse.h"
 
 /* Ordinary content is back in step after a node or two a level, and never pays for the memo. */
 enum { OPENED_BEFORE_MEMO = 8 };
@@ -15,6 +16,7 @@ struct hrope_builder {
     uint64_t total_bytes;
     size_t opened; /* whole subtrees, in this feed */
     memo memo;
+    reuse reuse;
     memo_step *recording[LEVELS]; /* the step, if any, that notes what is pushed to each level */
     size_t pending[LEVELS];       /* bytes at level 0, children above it */
     uint8_t leaf[LEAF_CAPACITY];
@@ -55,7 +57,12 @@ void hrope_builder_free(hrope_builder *b) {
         return;
     discard_pending(b, LEVELS - 1);
     memo_clear(&b->memo);
+    hrope_batch_free(b->reuse.nodes);
     free(b);
+}
+
+reuse *builder_reuse(hrope_builder *b) {
+    return &b->reuse;
 }
 
 static bool finish_inner(hrope_builder *b, unsigned level);
@@ -76,7 +83,7 @@ static bool push(hrope_builder *b, unsigned level, const entry *e) {
 static bool push_node(hrope_builder *b, node *n) {
     if (!n)
         return false;
-    entry e = entry_of(n);
+    entry e = entry_of(reuse_twin(&b->reuse, n));
     bool ok = push(b, n->head.level + 1u, &e);
     node_release(n);
     return ok;
@@ -126,6 +133,15 @@ static bool finish_inner(hrope_builder *b, unsigned level) {
 
 static bool write_bytes(hrope_builder *b, const uint8_t *bytes, size_t size) {
     while (size) {
+        node *known = b->pending[0] ? NULL : reuse_expected_leaf(&b->reuse, bytes, size);
+        if (known) {
+            entry e = entry_of(known);
+            if (!push(b, 1, &e))
+                return false;
+            bytes += e.counts.bytes;
+            size -= e.counts.bytes;
+            continue;
+        }
         size_t held = b->pending[0], taken = least(size, LEAF_CAPACITY - held);
         const uint8_t *leaf = bytes;
         if (held || size < LEAF_MAX) { /* otherwise a cut is certain, and nothing need be copied */

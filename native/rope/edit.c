@@ -1,5 +1,5 @@
 /* Build, splice, edit and repeat: each a few ranges and bytes fed to a builder. */
-#include "node.h"
+#include "reuse.h"
 
 static hrope *finish(hrope_builder *b, hrope_source *source, bool ok) {
     hrope *rope = ok ? hrope_builder_finish(b, source) : NULL;
@@ -23,6 +23,17 @@ static bool seek_range(hrope_source *source, hrope *rope, uint64_t offset, uint6
     return stop >= 0;
 }
 
+/* A new version resembles what it replaces, and a new record the one before it. Looking costs
+ * time in proportion to the insert, whatever the size of the rope. */
+static bool expect_repeats(hrope_builder *b, hrope_source *source, hrope *rope, uint64_t start,
+                           uint64_t stop, size_t size) {
+    if (!source || size < LEAF_MAX)
+        return true;
+    uint64_t before = least(start, size + size / 4 + LEAF_MAX);
+    return reuse_gather(builder_reuse(b), source->cache, as_node(rope), start - before,
+                        least(stop, start + 4 * (uint64_t)size));
+}
+
 hrope *hrope_splice(hrope_source *source, hrope *rope, uint64_t offset, uint64_t count,
                     hrope_unit unit, const uint8_t *bytes, size_t size) {
     uint64_t start, stop;
@@ -30,7 +41,8 @@ hrope *hrope_splice(hrope_source *source, hrope *rope, uint64_t offset, uint64_t
         return NULL;
     hrope_builder *b = hrope_builder_new(rope->kind);
     return finish(b, source,
-                  b && hrope_builder_feed(b, source, rope, 0, start, false) &&
+                  b && expect_repeats(b, source, rope, start, stop, size) &&
+                      hrope_builder_feed(b, source, rope, 0, start, false) &&
                       hrope_builder_write(b, bytes, size) &&
                       hrope_builder_feed(b, source, rope, stop, rope->counts.bytes, true));
 }

@@ -71,10 +71,11 @@ size_t measure_floor(hrope_kind kind, const uint8_t *bytes, size_t size, size_t 
 }
 
 static size_t seek_line(const uint8_t *bytes, size_t size, size_t lines) {
-    size_t at = 0;
-    for (; at < size && lines; at++)
-        lines -= bytes[at] == '\n';
-    return at;
+    const uint8_t *at = bytes, *end = bytes + size;
+    for (; lines; lines--, at++)
+        if (!(at = memchr(at, '\n', (size_t)(end - at))))
+            return size;
+    return (size_t)(at - bytes);
 }
 
 static size_t seek_character(const uint8_t *bytes, size_t size, size_t offset, hrope_unit unit) {

@@ -35,7 +35,8 @@ typedef enum {
     HROPE_MIXED_KINDS,
     HROPE_TOO_LONG, /* past 64 GiB */
     HROPE_CORRUPT,
-    HROPE_HOST_FAILED
+    HROPE_HOST_FAILED,
+    HROPE_NOT_CACHED /* by a source that has no `fetch` */
 } hrope_status;
 
 typedef struct {
@@ -65,7 +66,8 @@ typedef struct hrope_cache hrope_cache;
 typedef struct hrope_batch hrope_batch;
 typedef struct hrope_pack hrope_pack;
 
-/* `fetch` fills every found[i] through hrope_pack_supply, or returns false. */
+/* `fetch` fills every found[i] through hrope_pack_supply, or returns false. A source whose `fetch`
+ * is NULL serves only what is in its cache, and may be shared between threads. */
 typedef struct {
     hrope_cache *cache;
     bool (*fetch)(void *host, const uint8_t *fingerprints, size_t count, hrope **found);
@@ -100,6 +102,8 @@ int64_t hrope_lcp(hrope_source *source, hrope *a, hrope *b, hrope_unit unit, int
 /* Making. Each result is the canonical tree of its content. */
 
 hrope *hrope_build(hrope_kind kind, const uint8_t *bytes, size_t size);
+/* Where a long insert repeats what it replaces, or what stands just before it, and those nodes are
+ * cached, the result shares them: they are compared, and not hashed or stored again. */
 hrope *hrope_splice(hrope_source *source, hrope *rope, uint64_t offset, uint64_t count,
                     hrope_unit unit, const uint8_t *bytes, size_t size);
 /* Applies `count` edits in order, counted in items. Edit i takes its lengths[i] new items from

@@ -9,6 +9,8 @@ static void release_all(node **nodes, size_t count) {
 /* Asks the host, in one call, for the `missing` nodes that `out` lacks. */
 static bool fetch(hrope_source *source, const uint8_t *fingerprints, size_t stride, size_t count,
                   size_t missing, node **out) {
+    if (!source->fetch)
+        return hrope_fail(HROPE_NOT_CACHED, 0);
     hrope **found = hrope_zeroed(missing, sizeof *found + FINGERPRINT_SIZE);
     if (!found)
         return false;

@@ -58,6 +58,25 @@ static value splice(script *s) {
     return v;
 }
 
+/* Inserts bytes that the rope already has, around some new ones, so that its nodes are reused. */
+static value echo(script *s) {
+    value old = any_value(s);
+    size_t start, stop, from, to;
+    choose_range(s, old.flat, &start, &stop);
+    choose_range(s, old.flat, &from, &to);
+    size_t room = FLAT_MAX_BYTES - (old.flat.size - (stop - start));
+    flat part = {s->kind, old.flat.bytes + from, to - from <= room ? to - from : 0};
+    flat fresh = flat_choose(&s->c, s->kind, least(room - part.size, LEAF_MAX));
+    size_t at = flat_boundary(part, &s->c);
+    flat added = flat_splice(part, at, at, fresh.bytes, fresh.size);
+    value v = {hrope_splice(&s->source, old.rope, start, stop - start, HROPE_BYTE, added.bytes,
+                            added.size),
+               flat_splice(old.flat, start, stop, added.bytes, added.size)};
+    free(fresh.bytes);
+    free(added.bytes);
+    return v;
+}
+
 static value edit(script *s) {
     value old = any_value(s), v = {NULL, copy(old.flat)};
     flat inserts = empty(s->kind);
@@ -204,7 +223,8 @@ static void drop(value v) {
 }
 
 bool run_script(choices c) {
-    static value (*const OPERATIONS[])(script *) = {build, splice, edit, repeat, assemble, reload};
+    static value (*const OPERATIONS[])(script *) = {build,    splice, edit, repeat,
+                                                    assemble, reload, echo};
     script s = {.c = c};
     s.kind = (hrope_kind)choose(&s.c, 3);
     bool ok = (s.store.cache = hrope_cache_new(choose(&s.c, 256) * (FLAT_MAX_BYTES / 32)));
