@@ -14,6 +14,10 @@ FINGERPRINT_SIZE = 32
 _host = threading.local()
 
 
+class NotCachedError(Exception):
+    """A source that can't fetch was asked for a node that its cache lacks."""
+
+
 class NodeCounts(NamedTuple):
     """How many nodes this thread has hashed and visited. Tests assert on these, not on time."""
 
@@ -45,6 +49,8 @@ def failure() -> BaseException:
         case lib.HROPE_HOST_FAILED:
             raised: BaseException = vars(_host).pop("error")
             return raised
+        case lib.HROPE_NOT_CACHED:
+            return NotCachedError()
         case lib.HROPE_TOO_LONG:
             return limits.DOCUMENT_BYTES.error(error.detail or None)
         case lib.HROPE_OUT_OF_RANGE:

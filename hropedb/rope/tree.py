@@ -35,19 +35,22 @@ _UNITS: dict[Kind, dict[str | None, int]] = {
     "tokens": {None: _ITEM, "token": _ITEM, "byte": _BYTE},
 }
 _ITEM_NAMES: dict[Kind, str] = {"text": "character", "bytes": "byte", "tokens": "token"}
+_COPIED_BYTES = 32 << 10  # up to here, a second copy costs less than avoiding it
+_BYTES = ffi.typeof("uint8_t[]")
 _SEARCH_BYTES = 4 << 20
 _ffi_gc, _release = ffi.gc, lib.hrope_release
 
 
 class Source:
-    """Loads stored nodes, from `cache` or else through `fetch`. For one thread and transaction."""
+    """Loads stored nodes, from `cache` or else through `fetch`, for as long as that works."""
 
     __slots__ = ("_kept", "pointer")
 
-    def __init__(self, cache: Any, fetch: Callable[[bytes, Any], None]) -> None:
+    def __init__(self, cache: Any, fetch: Callable[[bytes, Any], None] | None) -> None:
         host = ffi.new_handle(fetch)
         self._kept = (cache, host)
-        self.pointer = ffi.new("hrope_source *", (cache, lib.fetch_nodes, host))
+        callback = lib.fetch_nodes if fetch else ffi.NULL
+        self.pointer = ffi.new("hrope_source *", (cache, callback, host))
 
     def load(self, fingerprint: bytes) -> "RopeTree":
         return RopeTree(lib.hrope_load(self.pointer, fingerprint), self)
@@ -147,6 +150,10 @@ class RopeTree:
     def measure(self, unit: str | None = None) -> int:
         return check_count(lib.hrope_length(self.source.pointer, self.node, self._unit(unit)))
 
+    def has_open_line(self) -> bool:
+        """Whether there is a last line with no LF."""
+        return self.measure("line") > int(self.node.counts.newlines)
+
     def seek(self, offset: int, unit: str | None = None) -> int:
         """The byte at which `offset` units have passed."""
         at: int = lib.hrope_seek(self.source.pointer, self.node, offset, self._unit(unit))
@@ -175,7 +182,13 @@ class RopeTree:
         return start, self.size_bytes if stop is None else stop
 
     def read(self, start_bytes: int, stop_bytes: int) -> bytes:
-        return fill_bytes(stop_bytes - start_bytes, lambda out: self.read_into(out, start_bytes))
+        size = stop_bytes - start_bytes
+        if size > _COPIED_BYTES:
+            return fill_bytes(size, lambda out: self.read_into(out, start_bytes))
+        out = ffi.new(_BYTES, size)
+        if not lib.hrope_read(self.source.pointer, self.node, start_bytes, stop_bytes, out):
+            raise failure()
+        return ffi.buffer(out)[:]  # type: ignore[no-any-return]
 
     def read_into(self, out: memoryview, start_bytes: int) -> None:
         with ffi.from_buffer("uint8_t[]", out) as to:
@@ -223,14 +236,20 @@ class RopeTree:
             builder = Builder(self.kind).feed(self, 0, start)
             builder.feed(insert, last=stop == self.size_bytes)
             return builder.feed(self, stop, last=True).finish()
-        data = encode(insert, self.kind)
-        code = _ITEM if unit is None else self._unit(unit)
-        node = lib.hrope_splice(
-            self.source.pointer, self.node, offset, delete, code, data, len(data)
-        )
+        return self._splice(offset, delete, encode(insert, self.kind), unit, self._unit(unit))
+
+    def splice_bytes(self, start_bytes: int, delete_bytes: int, data: bytes) -> "RopeTree":
+        """`splice`, with all three in stored bytes."""
+        return self._splice(start_bytes, delete_bytes, data, "byte", _BYTE)
+
+    def _splice(
+        self, offset: int, delete: int, data: bytes, unit: str | None, code: int
+    ) -> "RopeTree":
+        source = self.source
+        node = lib.hrope_splice(source.pointer, self.node, offset, delete, code, data, len(data))
         if not node:
             raise self._failure(unit)
-        return RopeTree(node, self.source)
+        return RopeTree(node, source)
 
     def edit(self, edits: Edits, unit: str | None = None) -> "RopeTree":
         """Applies each edit to the result of the one before. Inserts are flat content or trees."""

@@ -9,12 +9,15 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager
 from enum import Enum, IntEnum
 from pathlib import Path
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 
 from hropedb.rope.content import Kind
 from hropedb.storage.records import Action, Document, Move, Note, Record, Ref
 
 T = TypeVar("T")
+
+Places: TypeAlias = tuple[tuple[str, str], ...]
+"""Each is the name of a document, and a branch, tag or snapshot id in it."""
 
 # A write names what it must have to itself: documents by name, or these, which no name can equal.
 EVERYTHING = "\x01everything"  # waits for all other writes, and holds them off
@@ -150,6 +153,16 @@ class Backend(Protocol):
 
     def read(self, work: Callable[[Reader], T]) -> T:
         """Runs `work` in a read transaction. It may be retried, and must not start another."""
+
+    def peek(self, work: Callable[[Reader], T]) -> T:
+        """Like `read`, but cheaper: each call of the reader may see a later moment."""
+
+    def look_up(self, places: Places, work: Callable[[Reader, Places], T]) -> T:
+        """Like `read`, for `work` that reads only the documents, refs and snapshots of `places`.
+
+        It takes one round trip. Its result may be reused while nothing is committed, so every call
+        must pass the same `work`.
+        """
 
     def write(self, work: Callable[[Writer], T], locks: Collection[str] = ()) -> T:
         """Like `read`, but what `work` writes is durable on return, and undone if it raises."""

@@ -21,7 +21,8 @@ PACK_BYTES = 128 << 10
 LOOSE_BYTES = 64 << 10
 """A commit's nodes stay loose up to this size."""
 
-_UNCHECKED_NODES = 8  # so few cost less to write than to look for; packing drops the repeats
+_UNCHECKED_NODES = 16  # so few cost less to write than to look for; packing drops the repeats
+_CACHED_WRITE_BYTES = 4 << 20
 _LOOSE_PACKS_LEFT = 128
 _HISTORY_PACK_BYTES = 192 << 10  # a read that misses the caches decompresses this much
 _PACKING_STEP_BYTES = 2 << 20
@@ -60,6 +61,8 @@ class Nodes:
 
     def _start(self) -> None:
         self._cache = new_cache(self._cache_bytes)
+        self.cached = Source(self._cache, None)
+        """Serves only nodes that are in the cache, and raises `NotCachedError` for others."""
         self._lock = threading.Lock()
         self._packs: dict[int, PackBody] = {}  # least recently used first
         self._packs_bytes = 0
@@ -72,11 +75,21 @@ class Nodes:
         """Loads nodes through `reader`. It caches no `uncommitted` pack, which may be undone."""
         return Source(self._cache, partial(self._fetch, reader, uncommitted))
 
+    def lasting_source(self, backend: Backend) -> Source:
+        """Loads nodes with no transaction around it, so gc may take them first. Threads may
+        share it, but a child of fork() needs its own.
+        """
+
+        def fetch(wanted: bytes, found: Any) -> None:
+            backend.peek(lambda reader: self._fetch(reader, (), wanted, found))
+
+        return Source(self._cache, fetch)
+
     def _fetch(
         self, reader: Reader, uncommitted: Collection[int], wanted: bytes, found: Any
     ) -> None:
         count = len(wanted) // FINGERPRINT_SIZE
-        missing, located = count, set[int]()
+        missing, located = sum(not found[i] for i in range(count)), set[int]()  # in a retry, fewer
         for search in (Search.ANY, Search.ALL):
             held = self._held() if search is Search.ANY else {}
             for location in reader.locate(wanted, search, held):
@@ -150,6 +163,8 @@ class Nodes:
             return self._add(writer, [_loose_pack(*few)]) if few[1] else []
         batch = Batch()
         batch.add_tree(tree)
+        if batch.size_bytes <= _CACHED_WRITE_BYTES:
+            batch.copy_to(self._cache)  # so that the next version can be compared with this one
         batch, _ = self._without_stored(writer, batch, Search.ALL)
         return self._add(writer, list(self._packs_of(batch)))
 

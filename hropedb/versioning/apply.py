@@ -1,6 +1,7 @@
 """What each operation does, inside a write transaction."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from hropedb import limits
@@ -12,7 +13,18 @@ from hropedb.errors import (
 )
 from hropedb.protocol import operations as ops
 from hropedb.protocol.service import At
-from hropedb.rope.content import Kind, check_fit, check_range, kind_of, mixed_kinds
+from hropedb.rope.calls import NotCachedError
+from hropedb.rope.content import (
+    FLAT_TYPES,
+    Flat,
+    Kind,
+    check_cast,
+    check_fit,
+    check_range,
+    kind_of,
+    mixed_kinds,
+    to_bytes,
+)
 from hropedb.rope.tree import RopeTree, as_tree
 from hropedb.storage import paging, pins
 from hropedb.storage.backend import Writer
@@ -20,6 +32,7 @@ from hropedb.storage.nodes import Nodes
 from hropedb.storage.records import NO_NOTE, Action, Document, Record, Ref, now_us
 from hropedb.storage.upload import Staged
 from hropedb.versioning import orphans
+from hropedb.versioning.bases import LONGEST, SHORTEST, Bases, samples
 from hropedb.versioning.replace import replace_unique
 from hropedb.versioning.view import View, merge_bases
 
@@ -33,6 +46,14 @@ def choose_kind(given: Kind, asked: Kind | None, stored: Kind | None, is_empty: 
     return stored or asked or given
 
 
+def _typed_bytes(content: Flat, asked: Kind | None, stored: Kind | None) -> tuple[Kind, bytes]:
+    given = kind_of(content)
+    kind = choose_kind(given, asked, stored, not content)
+    if content and given != kind:
+        check_cast(given, kind)
+    return kind, to_bytes(content)
+
+
 def delete_if_bare(writer: Writer, doc: Document) -> None:
     """A document goes with its last branch or tag."""
     if not any(ref.snapshot for ref in paging.refs(paging.within(writer), doc)):
@@ -42,16 +63,16 @@ def delete_if_bare(writer: Writer, doc: Document) -> None:
 class Applier:
     admit_report: Callable[[int], None] = limits.DIFF_BYTES.check
 
-    def __init__(self, writer: Writer, nodes: Nodes) -> None:
-        self.writer, self._nodes = writer, nodes
+    def __init__(self, writer: Writer, nodes: Nodes, bases: Bases | None = None) -> None:
+        self.writer, self._nodes, self._bases = writer, nodes, bases or Bases()
         self._new_packs: list[int] = []
         self.view = View(writer, nodes, self._new_packs)
 
     def apply(self, op: ops.Operation) -> Record | None:
         return _HANDLERS[type(op)](self, op)
 
-    def _branch(self, op: ops.Operation) -> tuple[Document, Ref]:
-        doc = self.view.document(op.doc)
+    def _branch(self, op: ops.Operation, found: Document | None = None) -> tuple[Document, Ref]:
+        doc = found if found and found.kind else self.view.document(op.doc)
         ref = self._expected(doc, op)
         if ref.is_tag:
             raise InvalidInputError(f"{op.branch!r} is a tag, which never moves: fork it")
@@ -82,6 +103,24 @@ class Applier:
         if isinstance(given, RopeTree):
             return as_tree(given, choose_kind(given.kind, asked, stored, False))
         return as_tree(given, choose_kind(kind_of(given), asked, stored, not given))
+
+    def _base(self, kind: Kind, sampled: list[int], head: Record | None) -> Record | None:
+        """A stored snapshot that new content is likely to repeat."""
+        similar = self._bases.find(sampled)
+        if not similar or similar.record == head or (head and not similar.is_close):
+            return head
+        doc = self.writer.document(similar.record.doc) if similar.record.kind == kind else None
+        return (doc and self.writer.snapshot(doc, similar.record.id)) or head
+
+    def _build(self, kind: Kind, data: bytes, base: Record | None) -> RopeTree:
+        """Writing the base's very content again looks every node up, which repairs damage."""
+        if base:
+            with suppress(NotCachedError):
+                old = self._nodes.cached.load(bytes.fromhex(base.fingerprint))
+                tree = old.splice_bytes(0, old.size_bytes, data)
+                if tree.fingerprint != old.fingerprint:
+                    return tree
+        return RopeTree.build(kind, data)
 
     def add_snapshot(self, doc: Document, record: Record, tree: RopeTree) -> Record:
         """Stores `record` under the id that it hashes to, with the new nodes of its tree."""
@@ -127,12 +166,28 @@ class Applier:
         doc = self.writer.document(name)
         return doc is not None and doc.kind is not None
 
+    def _put(
+        self, op: ops.Write | ops.Append, doc: Document | None, ref: Ref | None, *head: Record
+    ) -> Record:
+        """Commits the operation's content as the whole of a branch. With no `doc`, makes one."""
+        content, stored, sampled = op.content, doc.kind if doc else None, []
+        if isinstance(content, FLAT_TYPES) and SHORTEST <= len(content) <= LONGEST:
+            kind, data = _typed_bytes(content, op.kind, stored)
+            base = self._base(kind, sampled := samples(content), head[0] if head else None)
+            tree = self._build(kind, data, base)
+        else:
+            tree = self._content(content, op.kind, stored)
+        if doc is None:
+            doc = self.open_document(op.doc, tree.kind)
+            ref = self.writer.ref(doc, op.branch)
+        record = self._commit(doc, ref, op, tree, *head)
+        self._bases.note(sampled, record)
+        return record
+
     def _create(self, op: ops.Write | ops.Append) -> Record:
         if op.expect is not None:
             raise ConflictError(f"there is no document {op.doc!r}, and {op.expect} was expected")
-        tree = self._content(op.content, op.kind, None)
-        doc = self.open_document(op.doc, tree.kind)
-        return self._commit(doc, self.writer.ref(doc, op.branch), op, tree)
+        return self._put(op, None, None)
 
     def write(self, op: ops.Write) -> Record:
         if op.create and not self._exists(op.doc):
@@ -140,8 +195,7 @@ class Applier:
         if op.fresh:
             raise AlreadyExistsError(f"the document {op.doc!r} already exists")
         doc, ref = self._branch(op)
-        tree = self._content(op.content, op.kind, doc.kind)
-        return self._commit(doc, ref, op, tree, self.view.head(doc, ref))
+        return self._put(op, doc, ref, self.view.head(doc, ref))
 
     def _change(self, op: ops.Operation, change: Callable[[RopeTree], RopeTree]) -> Record:
         doc, ref = self._branch(op)
@@ -149,16 +203,19 @@ class Applier:
         return self._commit(doc, ref, op, change(self.view.tree(head)), head)
 
     def append(self, op: ops.Append) -> Record:
-        if op.create and not self._exists(op.doc):
+        found = self.writer.document(op.doc)
+        if op.create and not (found and found.kind):
             return self._create(op)
-
-        def extend(tree: RopeTree) -> RopeTree:
-            added = self._content(op.content, op.kind, tree.kind)
-            if op.line and tree.measure("line") > tree.rank(tree.size_bytes, "line"):
-                tree = tree.concatenate(b"\n")
-            return tree.concatenate(added)
-
-        return self._change(op, extend)
+        doc, ref = self._branch(op, found)
+        tree = self.view.tree(head := self.view.head(doc, ref))
+        if op.line and tree.has_open_line():
+            tree = tree.concatenate(b"\n")
+        if isinstance(op.content, FLAT_TYPES):
+            data = _typed_bytes(op.content, op.kind, tree.kind)[1]
+            tree = tree.splice_bytes(tree.size_bytes, 0, data)
+        else:
+            tree = tree.concatenate(self._content(op.content, op.kind, tree.kind))
+        return self._commit(doc, ref, op, tree, head)
 
     def patch(self, op: ops.Patch) -> Record:
         edits = op.edits

@@ -19,6 +19,7 @@ from hropedb.storage.nodes import Nodes
 from hropedb.storage.records import Record
 from hropedb.storage.upload import Staged, Upload
 from hropedb.versioning.apply import Applier, choose_kind
+from hropedb.versioning.bases import LONGEST, Bases, samples
 from hropedb.versioning.idempotency import Receipt, lock_name
 
 STAGED_FROM_LENGTH = 256 << 10
@@ -103,7 +104,7 @@ class Committer:
     """Requests wait in queues, and a group from the head of one shares a transaction."""
 
     def __init__(self, backend: Backend, nodes: Nodes) -> None:
-        self._backend, self._nodes = backend, nodes
+        self._backend, self._nodes, self._bases = backend, nodes, Bases()
         self.reset_after_fork()
         forking.watch(self)
 
@@ -121,11 +122,19 @@ class Committer:
         if not any(map(needs_staging, operations)):
             return self._submit(Request(operations, key, admit_report))
         with ExitStack() as uploads:
-            staged, kinds = [], dict[str, Kind]()
-            for op in operations:
-                staged.append(op := self._stage(op, kinds, uploads) if needs_staging(op) else op)
-                note_kind(op, kinds)
-            return self._submit(Request(staged, key, admit_report))
+            staged, kinds, sampled = [], dict[str, Kind](), list(map(_samples, operations))
+            for op, own in zip(operations, sampled, strict=True):
+                # Most of a close copy need not be hashed. But a key's digest tells staged content
+                # from other, and a retry must come to the same one.
+                similar = self._bases.find(own) if key is None else None
+                is_staged = needs_staging(op) and not (similar and similar.is_close)
+                staged.append(self._stage(op, kinds, uploads) if is_staged else op)
+                note_kind(staged[-1], kinds)
+            records = self._submit(Request(staged, key, admit_report))
+        for own, record in zip(sampled, records, strict=True):
+            if record:
+                self._bases.note(own, record)
+        return records
 
     def upload(self, doc: str, given: Kind, asked: Kind | None, made: Kind | None = None) -> Upload:
         """For content of the `given` kind. `made` is the kind of a document about to be made."""
@@ -197,7 +206,7 @@ class Committer:
 
         def work(writer: Writer) -> tuple[list[Any], bool]:
             nonlocal is_applied
-            applier = Applier(writer, self._nodes)
+            applier = Applier(writer, self._nodes, self._bases)
             if len(group) == 1:
                 return [group[0].apply(applier)], writer.wants_packing()
             outcomes, is_applied = [_apply_apart(request, applier) for request in group], True
@@ -229,6 +238,11 @@ def note_kind(op: ops.Operation, kinds: dict[str, Kind]) -> None:
     """That of the document which `op` may make, for the later operations of its commit."""
     if isinstance(op, ops.Write) and isinstance(op.content, (*FLAT_TYPES, Staged)):
         kinds.setdefault(op.doc, op.kind or kind_of_whole(op.content))
+
+
+def _samples(op: ops.Operation) -> list[int]:
+    content = getattr(op, "content", None)
+    return samples(content) if isinstance(content, FLAT_TYPES) and len(content) <= LONGEST else []
 
 
 def needs_staging(op: ops.Operation) -> bool:

@@ -12,7 +12,7 @@ import pytest
 from bench.corpus import prose
 from hropedb.storage import collector
 from hropedb.storage.backend import EVERYTHING, PACKING
-from hropedb.storage.postgres.writer import PostgresWriter
+from hropedb.storage.postgres.session import Session
 
 PATIENCE = 30
 
@@ -26,15 +26,17 @@ def start():
 @pytest.fixture
 def stopped(start, monkeypatch):
     """Runs a write up to its COMMIT, and lets it finish when the block ends."""
-    commit, here = PostgresWriter.commit, threading.local()
+    query_all, here = Session.query_all, threading.local()
 
-    def commit_when_told(writer):
-        if events := vars(here).pop("events", None):
-            writer._send_entries()
-            events[0].backend = writer._session.query("SELECT pg_backend_pid()")[0][0]
-            events[0].set()
-            assert events[1].wait(PATIENCE)
-        commit(writer)
+    def commit_when_told(session, *queries):
+        if queries[-1] != ("COMMIT",) or not (events := vars(here).pop("events", None)):
+            return query_all(session, *queries)
+        *answers, [(events[0].backend,)] = query_all(
+            session, *queries[:-1], ("SELECT pg_backend_pid()",)
+        )
+        events[0].set()
+        assert events[1].wait(PATIENCE)
+        return answers + query_all(session, queries[-1])
 
     @contextmanager
     def stop(write):
@@ -52,7 +54,7 @@ def stopped(start, monkeypatch):
             go_on.set()
             running.result(PATIENCE)
 
-    monkeypatch.setattr(PostgresWriter, "commit", commit_when_told)
+    monkeypatch.setattr(Session, "query_all", commit_when_told)
     return stop
 
 
@@ -122,7 +124,7 @@ def test_a_commit_may_rely_on_a_loose_pack_that_is_being_packed_and_collected(
     other.delete("gone", purge=True)
     with stopped(lambda: one.put("kept", text)) as backend:
         assert one._service.nodes.written == 0
-        other._service.backend.write(other._service.nodes.pack_loose, [PACKING])
+        other._service.backend.write(other._service.nodes.pack_loose_step, [PACKING])
         collecting = start(other.gc)
         assert waits_for(collecting, backend)
     assert collecting.result().nodes == 0
@@ -135,10 +137,10 @@ def test_a_write_on_another_server_revives_what_gc_has_judged_dead(one, other, m
     one.put("gone", text)
     one.delete("gone", purge=True)
 
-    def write_first(batch, effort):
+    def write_first(batch, level):
         monkeypatch.undo()
         other.put("kept", text)
-        return repack(batch, effort)
+        return repack(batch, level)
 
     monkeypatch.setattr(collector, "repack", write_first)
     one.gc()

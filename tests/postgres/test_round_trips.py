@@ -18,13 +18,38 @@ def trips(proxy, work):
     return proxy.trips - before
 
 
-def test_a_small_commit_takes_two(db, proxy):
+def test_a_commit_to_a_known_head_takes_one_and_any_other_small_one_two(db, proxy):
     main = db.create("doc", "Hello")
-    side = main.fork("side")
-    assert trips(proxy, lambda: main.append("!", idempotency_key="k", meta={"a": 1})) == 2
+    assert trips(proxy, lambda: main.append("!", idempotency_key="k", meta={"a": 1})) == 1
     assert trips(proxy, lambda: db.put("new", "x")) == 2
-    assert trips(proxy, lambda: side.append("?")) == 3
-    assert trips(proxy, main.read) == 2
+    assert trips(proxy, lambda: db.put("new", "y")) == 1
+    side = main.fork("side")
+    assert trips(proxy, lambda: side.append("?")) == 1
+    assert trips(proxy, lambda: main.append("?")) == 2
+    assert [snapshot.meta for snapshot in main.log()] == [{}, {"a": 1}, {}]
+    assert [move.snapshot for move in main.moves()] == [snapshot.id for snapshot in main.log()]
+
+
+def test_a_stale_head_costs_a_trip_and_loses_nothing(one, db, proxy):
+    main = db.create("doc", "a")
+    newer = one.append("doc", "b")
+    main.append("c", expect=newer)
+    one.append("doc", "d")
+    main.append("e")
+    assert one.checkout("doc").read() == "abcde"
+    one.delete("doc", purge=True)
+    one.put("doc", "anew")
+    main.append("!")
+    assert one.checkout("doc").read() == "anew!"
+    one.delete("doc")
+    with pytest.raises(hropedb.NotFoundError):
+        main.append("?")
+
+
+def test_a_key_that_was_used_stops_a_swap(db):
+    main = db.create("doc", "a")
+    assert main.append("b", idempotency_key="k") == main.append("b", idempotency_key="k")
+    assert main.read() == "ab"
 
 
 def test_a_transaction_of_many_documents_takes_few(db, proxy):
@@ -62,19 +87,26 @@ def test_a_long_log_is_read_ahead(db, proxy):
 
 
 @pytest.mark.parametrize("key", [None, "key"])
-def test_a_commit_whose_answer_is_lost_is_not_sent_again(db, proxy, key):
+def test_a_swap_whose_answer_is_lost_lands_once(db, proxy, key):
     main = db.create("doc", "a")
-    proxy.cut_at_trip = proxy.trips + 2
-    with pytest.raises(hropedb.UnavailableError, match="may have landed"):
-        main.append("b", idempotency_key=key)
-    if key:
-        main.append("b", idempotency_key=key)
+    proxy.cut_at_trip = proxy.trips + 1
+    assert main.append("b", idempotency_key=key) == main.head
     assert main.read() == "ab"
+
+
+@pytest.mark.parametrize("key", [None, "key"])
+def test_a_transaction_whose_answer_is_lost_is_not_sent_again(one, db, proxy, key):
+    one.create("doc", "a")
+    proxy.cut_at_trip = proxy.trips + 3  # locks and reads, the root, the commit
+    with pytest.raises(hropedb.UnavailableError, match="may have landed"):
+        db.append("doc", "b", idempotency_key=key)
+    if key:
+        db.append("doc", "b", idempotency_key=key)
+    assert db.checkout("doc").read() == "ab"
 
 
 def test_a_link_lost_before_the_commit_goes_unnoticed(db, proxy):
+    proxy.cut_at_trip = proxy.trips + 1
     main = db.create("doc", "a")
     proxy.cut_at_trip = proxy.trips + 1
-    main.append("b")
-    proxy.cut_at_trip = proxy.trips + 1
-    assert main.read() == "ab"
+    assert main.read() == "a"

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import TypeVar
 
 from hropedb.errors import AlreadyExistsError, InvalidInputError, NotFoundError, UnavailableError
-from hropedb.storage.backend import Reader, Writer
+from hropedb.storage.backend import Places, Reader, Writer
 from hropedb.storage.folder.copy import copy_store
 from hropedb.storage.folder.environment import Environment, registry, translate
 from hropedb.storage.folder.files import DATA_FILE, NEW_DATA_FILE, Files, publish
 from hropedb.storage.folder.journal import JOURNAL_FILE, has_entries
+from hropedb.storage.folder.lookups import LookupCache
 from hropedb.storage.folder.tables import Tables
 from hropedb.storage.paths import user_path
 
@@ -39,6 +40,7 @@ class FolderBackend:
             raise NotFoundError(f"there is no store at {location}")
         _make_folder(self._folder)
         self.catalog_location: Path | str = self._folder / CATALOG_FILE
+        self._lookups = LookupCache()
         self._shared: Environment | None = registry.acquire(self._folder)
         self._release = weakref.finalize(self, registry.release, self._shared)
         try:
@@ -55,6 +57,11 @@ class FolderBackend:
 
     def read(self, work: Callable[[Reader], T]) -> T:
         return self._environment.run(work, False)
+
+    peek = read
+
+    def look_up(self, places: Places, work: Callable[[Reader, Places], T]) -> T:
+        return self._lookups.look_up(self._shared or self._environment, places, work)
 
     def write(self, work: Callable[[Writer], T], locks: Collection[str] = ()) -> T:
         return self._environment.run(work, True)

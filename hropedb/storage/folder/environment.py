@@ -45,7 +45,7 @@ class Environment:
         self.connections = 0
         self.lock = SharedLock()
         self._lock_files: WeakSet[FileIO] = WeakSet()
-        self._files: Files | None = None
+        self.files: Files | None = None
         self._opened: list[Any] = []
         self._folder_lock: int | None = None
         self._writes = 0
@@ -57,8 +57,8 @@ class Environment:
             recover: Callable[[], None] | None = self._open
             try:
                 self.lock.acquire_shared(holder)
-                if self._files:
-                    return self._transact(self._files, work, write)
+                if self.files:
+                    return self._transact(self.files, work, write)
             except RetryReadError:
                 recover, failed_checks = None, failed_checks + 1
             except lmdb.MapFullError:
@@ -104,7 +104,7 @@ class Environment:
 
     def _free_dead_readers(self) -> int:
         """A killed reader's slot would keep every later page from being reused."""
-        return self._files.env.reader_check() if self._files else 0
+        return self.files.env.reader_check() if self.files else 0
 
     def _exclusively(self, work: Callable[[], None]) -> None:
         """Runs `work` while no other thread of this process is in a transaction."""
@@ -125,23 +125,23 @@ class Environment:
         try:
             self._folder_lock = os.open(self.folder, os.O_RDONLY)
             fcntl.flock(self._folder_lock, mode)
-            self._files, self._writes = open_files(self.folder, self._opened), 0
+            self.files, self._writes = open_files(self.folder, self._opened), 0
         except BaseException:
             self._shut_down()
             raise
-        return self._files
+        return self.files
 
     def _open(self) -> None:
-        if not self._files:
+        if not self.files:
             self._attach(fcntl.LOCK_SH)
 
     def _grow(self) -> None:
-        if self._files:
-            self._files.env.set_mapsize(2 * self._files.env.info()["map_size"])
+        if self.files:
+            self.files.env.set_mapsize(2 * self.files.env.info()["map_size"])
 
     def _remap(self) -> None:
-        if self._files:
-            self._files.env.set_mapsize(2 * used_bytes(self._files.env))
+        if self.files:
+            self.files.env.set_mapsize(2 * used_bytes(self.files.env))
 
     def _shut_down(self) -> None:
         folder_lock, self._folder_lock = self._folder_lock, None
@@ -153,7 +153,7 @@ class Environment:
 
     def _close_files(self) -> None:
         """If Ctrl-C cuts this short, the next call does the rest."""
-        self._files = None
+        self.files = None
         while self._opened:
             self._opened[-1].close()
             self._opened.pop()

@@ -139,14 +139,14 @@ class Replay:
 class Table:
     """The table as one transaction sees it. Writes wait in `pending` until `flush`."""
 
-    __slots__ = ("_base", "_overlay", "_position", "_replay", "_txn", "must_fold", "pending")
+    __slots__ = ("_base", "_overlay", "_replay", "_txn", "must_fold", "pending", "position")
 
     def __init__(
         self, txn: "lmdb.Transaction[bytes]", base: Any, replay: Replay, write: bool
     ) -> None:
         self._txn, self._base, self._replay = txn, base, replay
         self._overlay = replay.overlay(txn, write)
-        self._position = self._overlay.position
+        self.position = self._overlay.position
         self.pending: Changes = {}
         self.must_fold = False
         """Set by code that writes to LMDB directly, so that the whole commit goes there."""
@@ -156,7 +156,7 @@ class Table:
             return self.pending[key]
         version = self._overlay.versions.get(key)
         while version:
-            if version[0] <= self._position[1]:
+            if version[0] <= self.position[1]:
                 return version[1]
             version = version[2]
         return self._txn.get(key, None, self._base)
@@ -203,8 +203,8 @@ class Table:
         is_small = not self.must_fold and len(pending) <= _MAX_KEYS_PER_ENTRY
         if is_small and overlay.entries < _MAX_ENTRIES:
             entry = pack((_checksum(pending), pending))
-            if self._position.offset + len(entry) <= _MAX_BYTES:
-                self._replay.append(overlay, self._position, pending, entry)
+            if self.position.offset + len(entry) <= _MAX_BYTES:
+                self._replay.append(overlay, self.position, pending, entry)
                 return
         self._fold()
 

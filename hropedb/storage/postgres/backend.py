@@ -8,13 +8,14 @@ from typing import TypeVar
 import psycopg
 from psycopg import errors
 
-from hropedb.errors import InvalidInputError
-from hropedb.storage.backend import Reader, Writer
+from hropedb.errors import InvalidInputError, UnavailableError
+from hropedb.storage.backend import Places, Reader, Writer
 from hropedb.storage.postgres import locks as locking
 from hropedb.storage.postgres import schema
 from hropedb.storage.postgres.connections import Pool, Server
 from hropedb.storage.postgres.reader import PostgresReader
 from hropedb.storage.postgres.session import BEGIN_READ, Session
+from hropedb.storage.postgres.swap import Swap, Swaps
 from hropedb.storage.postgres.writer import PostgresWriter
 
 T = TypeVar("T")
@@ -30,6 +31,7 @@ class PostgresBackend:
         self.catalog_location: Path | str = url
         self._server = Server(url)
         self._pool = Pool(self._server)
+        self._swaps = Swaps()
         try:
             with self._server.translating(), self._pool.connection() as connection:
                 schema.open_store(self._server, connection, create)
@@ -65,14 +67,50 @@ class PostgresBackend:
 
         return self._run(transact)
 
+    def peek(self, work: Callable[[Reader], T]) -> T:
+        return self._run(lambda session: work(PostgresReader(session)))
+
+    def look_up(self, places: Places, work: Callable[[Reader, Places], T]) -> T:
+        def fetch(session: Session) -> T:
+            reader = PostgresReader(session)
+            reader.fetch_places(places)
+            self._swaps.remember(reader)
+            return work(reader, places)
+
+        if all((doc + ref).isprintable() for doc, ref in places):
+            return self._run(fetch)
+        return self.read(lambda reader: work(reader, places))  # PostgreSQL might refuse the name
+
     def write(self, work: Callable[[Writer], T], locks: Collection[str] = ()) -> T:
         def transact(session: Session) -> T:
             writer = PostgresWriter(session, locks)
             result = work(writer)
             writer.commit()
+            self._swaps.remember(writer)
+            self._swaps.last_number = writer.spare_number
             return result
 
-        return self._run(transact)
+        swap = self._swaps.prepare(work, locks)
+        return swap.result if swap and self._send(swap) else self._run(transact)
+
+    def _send(self, swap: Swap[T]) -> bool:
+        """Whether it landed. If the link is lost, it is sent again on another."""
+        is_in_doubt = False
+
+        def send(session: Session) -> bool:
+            nonlocal is_in_doubt
+            try:
+                return self._swaps.send(session, swap, is_repeat=is_in_doubt)
+            except psycopg.Error as error:
+                is_in_doubt |= _is_fatal(error)
+                raise
+
+        try:
+            return self._run(send)
+        except UnavailableError as error:
+            if is_in_doubt:
+                raise UnavailableError(f"{error}; the write may have landed") from None
+            raise
 
     def settle_log(self) -> None:
         self._run(locking.settle)

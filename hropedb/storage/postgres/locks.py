@@ -19,7 +19,8 @@ from hropedb.storage.postgres.session import BEGIN_WRITE, Session
 _SLOTS = 64  # rows of hropedb_gate for the gate, and then as many for the log
 _SWEEP_ROWS = 10_000
 
-_SHARE = f"SELECT FROM hropedb_gate WHERE slot = $1 + pg_backend_pid() % {_SLOTS} FOR SHARE"
+_SHARE = f"SELECT FROM hropedb_gate WHERE slot = {{}} + pg_backend_pid() % {_SLOTS} FOR SHARE"
+_ENTER_GATE, ENTER_LOG = _SHARE.format(0), _SHARE.format(_SLOTS)
 _NAMES = """
 INSERT INTO hropedb_lock SELECT key FROM unnest($1::bigint[]) AS key ORDER BY key
 ON CONFLICT (key) DO UPDATE SET key = excluded.key WHERE false"""
@@ -36,13 +37,13 @@ def take(session: Session, names: Collection[str]) -> None:
         # No write is under way. So no view shows nodes gone, and lacks the moves that freed them.
         session.queue(f"UPDATE hropedb_store SET settled = {_LAST_TAKEN}")
         return
-    session.queue(_SHARE, 0)
+    session.queue(_ENTER_GATE)
     if names:
         session.queue(_NAMES, list(set(map(_key, names))))
 
 
 def enter_log(session: Session) -> None:
-    session.queue(_SHARE, _SLOTS)
+    session.queue(ENTER_LOG)
 
 
 def settle(session: Session) -> None:

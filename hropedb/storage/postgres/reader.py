@@ -1,13 +1,14 @@
 """The `Reader`. It fetches ahead what is usually asked for next, and remembers it."""
 
+import re
 import sys
 from array import array
 from collections.abc import Collection, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-from hropedb.storage.backend import Location, Search, Space
+from hropedb.storage.backend import Location, Places, Search, Space
 from hropedb.storage.paging import end_of_prefix
-from hropedb.storage.postgres.session import Rows, Session
+from hropedb.storage.postgres.session import BEGIN_READ, Rows, Session, Statement
 from hropedb.storage.records import NO_NOTE, Document, Move, Note, Record, Ref, unpack
 
 _KEY_DIGITS = 32
@@ -16,6 +17,7 @@ PREFIX_BYTES = 7  # of a fingerprint, in the index of nodes
 _MAX_BLOB_BYTES_AT_ONCE = 32 << 20
 _MAX_SNAPSHOTS_AHEAD = 250
 _MAX_SNAPSHOTS_KEPT = 1000
+_WHOLE_ID = re.compile("[0-9a-f]{64}")
 
 _HEAD = """
     r.snapshot, r.is_tag, r.time_us,
@@ -26,6 +28,12 @@ SELECT found.* FROM string_to_table($1, E'\\n') AS wanted, LATERAL (
     SELECT d.number, d.name, d.kind, {_HEAD} FROM hropedb_document d
     LEFT JOIN hropedb_ref r ON r.doc = d.number AND r.name = 'main'
     WHERE d.name = wanted LIMIT 1) found"""
+_PLACE = """
+SELECT d.number, d.kind, r.snapshot, r.is_tag, r.time_us, (
+    SELECT body FROM hropedb_snapshot
+    WHERE doc = d.number AND key = coalesce(substr(r.snapshot, 1, 16), $3))
+FROM hropedb_document d LEFT JOIN hropedb_ref r ON r.doc = d.number AND r.name = $2
+WHERE d.name = $1"""
 _SNAPSHOTS_IN_ORDER = """
 SELECT key, body FROM hropedb_snapshot WHERE doc = $1 AND key >= $2 ORDER BY key LIMIT $3"""
 _SNAPSHOT_AND_ANCESTORS = """
@@ -55,6 +63,14 @@ FROM (
     GROUP BY pack) found,
     LATERAL (SELECT loose, blob FROM hropedb_pack WHERE number = pack LIMIT 1) stored
 WHERE $4 OR NOT loose"""
+
+
+class Head(NamedTuple):
+    """A branch, and the stored record of its snapshot."""
+
+    doc: Document
+    ref: Ref
+    body: bytes
 
 
 def snapshot_key(snapshot_id: str) -> bytes:
@@ -110,6 +126,33 @@ class PostgresReader:
         self._refs[doc, name] = None if time_us is None else _ref(name, snapshot, is_tag, time_us)
         if body is not None:
             self._bodies[doc, snapshot_key(snapshot.hex())] = body
+
+    def fetch_places(self, places: Places) -> None:
+        """Fetches their documents, refs and snapshots as of one moment, in one round trip."""
+        keys = [snapshot_key(ref) if _WHOLE_ID.fullmatch(ref) else None for _, ref in places]
+        statements: list[Statement] = [
+            (_PLACE, *place, key) for place, key in zip(places, keys, strict=True)
+        ]
+        if len(places) > 1:
+            self._session.queue(BEGIN_READ)
+            statements.append(("COMMIT",))
+        for (name, ref), key, rows in zip(places, keys, self._session.query_all(*statements)):  # noqa: B905
+            self._documents[name] = None
+            for number, kind, snapshot, is_tag, time_us, body in rows:
+                self._documents[name] = Document(number, name, kind)
+                if key is None:
+                    self._keep_ref(number, ref, snapshot, is_tag, time_us, body)
+                elif body is not None:
+                    self._bodies[number, key] = body
+
+    def heads(self) -> Iterator[Head]:
+        """The branches that it has seen along with their snapshots, the last to move last."""
+        docs = {doc.number: doc for doc in self._documents.values() if doc and doc.kind}
+        refs = [(ref.time_us, number, ref) for (number, _), ref in self._refs.items() if ref]
+        for _, number, ref in sorted(refs) if len(refs) > 1 else refs:
+            body = ref.snapshot and self._bodies.get((number, snapshot_key(ref.snapshot)))
+            if body and not ref.is_tag and number in docs:
+                yield Head(docs[number], ref, body)
 
     def document(self, name: str) -> Document | None:
         if name not in self._documents:

@@ -57,6 +57,14 @@ SELECT number, CASE
 FROM hropedb_pack WHERE loose AND number > $1 ORDER BY number LIMIT $2"""
 
 
+def triggers_packing(number: int, loose: NewPack) -> bool:
+    """A counter of loose packs would be a row that all writers wait for. Instead each one
+    triggers packing with a chance in proportion to its size, drawn from its number.
+    """
+    share = max(1 / _PACKING_EVERY_PACKS, len(loose.blob) / _PACKING_EVERY_BYTES)
+    return number * _GOLDEN_RATIO % 1 < share
+
+
 class PostgresWriter(PostgresReader):
     def __init__(self, session: Session, names: Collection[str]) -> None:
         """Takes the locks, and only then reads what they guard."""
@@ -79,6 +87,7 @@ class PostgresWriter(PostgresReader):
         self._values = {(Space.IDEMPOTENCY, key): receipt for key, receipt in receipts}
         self._values[Space.SETTINGS, COLLECTOR] = collector
         self._numbers: list[int] = sorted(numbers, reverse=True)
+        self.spare_number = self._numbers[0]
         self._numbers_per_trip = max(len(docs), 16)
 
     def commit(self) -> None:
@@ -214,10 +223,7 @@ class PostgresWriter(PostgresReader):
         numbers = [self._next_number() for _ in packs]
         for number, new in zip(numbers, packs, strict=True):
             self._session.queue(_ADD_PACK, number, new.loose, new.blob, new.fingerprints)
-            # A counter of loose packs would be a row that all writers wait for. Instead each one
-            # triggers packing with a chance in proportion to its size, drawn from its number.
-            share = max(1 / _PACKING_EVERY_PACKS, len(new.blob) / _PACKING_EVERY_BYTES)
-            self._wants_packing |= new.loose and number * _GOLDEN_RATIO % 1 < share
+            self._wants_packing |= new.loose and triggers_packing(number, new)
         return numbers
 
     def drop_pack(self, number: int, fingerprints: bytes | None) -> None:
