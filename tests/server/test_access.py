@@ -232,6 +232,29 @@ def test_without_tokens_only_this_machine_is_served(folder):
             assert api.get("/v1/docs", headers=headers).status_code == status, headers
 
 
+def test_pages_of_an_allowed_origin_may_call_the_server(folder):
+    page, other = {"origin": "https://app.example"}, {"origin": "https://other.example"}
+    asks = {"access-control-request-method": "PUT", "access-control-request-headers": "if-match"}
+    with serving(folder, allowed_origins=(page["origin"],)) as url, client(url) as api:
+        assert api.options("/v1/docs/a", headers=page | asks).is_success
+        assert not api.options("/v1/docs/a", headers=other | asks).is_success
+        for answer in (api.put("/v1/docs/a", headers=page), api.get("/v1/docs/b", headers=page)):
+            assert answer.headers["access-control-allow-origin"] == page["origin"]
+            assert answer.status_code in (201, 404)
+        assert api.put("/v1/docs/a", headers=other).status_code == 403
+
+
+def test_any_origin_may_call_only_with_a_token(folder, embedded):
+    page = {"origin": "https://app.example"}
+    with serving(folder, allowed_origins=("*",)) as url, client(url) as api:
+        assert api.get("/v1/docs", headers=page).status_code == 403
+        token = make_token(folder)
+        time.sleep(FRESH_SECONDS)
+        for header in ("x-api-key", "x-hropedb-token"):
+            answer = api.get("/v1/docs", headers=page | {header: token})
+            assert answer.is_success and answer.headers["access-control-allow-origin"] == "*"
+
+
 def test_an_address_beyond_loopback_needs_a_token_or_a_flag(folder):
     """`check` decides before anything is bound."""
     for host in ("0.0.0.0", "::", "", "db.example"):

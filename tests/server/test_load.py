@@ -4,6 +4,7 @@ import json
 import signal
 import sqlite3
 import threading
+import time
 from contextlib import ExitStack, closing, suppress
 from datetime import timedelta
 from pathlib import Path
@@ -11,8 +12,10 @@ from pathlib import Path
 import pytest
 
 import hropedb
+from hropedb.storage.backend import Space
 from hropedb.storage.pins import all_pins
 from hropedb.storage.upload import STEP_BYTES
+from hropedb_server.background import upkeep
 from tests.backends.http import serving
 from tests.server.helpers import (
     Caller,
@@ -168,6 +171,32 @@ def test_a_scheduled_gc_that_fails_is_counted_and_logged_with_no_name(folder, em
         lines = server.lines()
     assert ("gc stopped", "CorruptionError") in [(n["event"], n.get("error")) for n in lines]
     assert "secret" not in str(lines)
+
+
+@pytest.mark.slow
+def test_a_scheduled_gc_that_failed_is_tried_again_long_before_the_next(
+    folder, embedded, monkeypatch
+):
+    monkeypatch.setattr(upkeep, "GC_RETRY_SECONDS", 0)
+    monkeypatch.setattr(upkeep, "GC_CHECK_SECONDS", 0.05)
+    head, backend = embedded.put("a", "x"), embedded._service.backend
+    backend.write(lambda writer: writer.drop_snapshots(writer.document("a"), [head.id[:32]]))
+    backend.write(lambda writer: writer.set_value(Space.SETTINGS, b"last scheduled gc", b"1"))
+    runs = 'hropedb_upkeep_runs_total{outcome="%s",task="gc"}'
+    with serving(folder, gc_hours=24) as url, client(url) as api:
+        failed, done = metric(api, runs % "failed"), metric(api, runs % "done")
+        eventually(lambda: metric(api, runs % "failed") > failed)
+        embedded.delete("a", purge=True)
+        eventually(lambda: metric(api, runs % "done") > done)
+
+
+@pytest.mark.slow
+def test_compact_waits_for_the_servers_own_gc(folder):
+    with served(folder, "--gc-hours", 0.01 / 3600) as server, client(server.url) as api:
+        api.put("/v1/docs/a", content=b"x")
+        while metric(api, 'hropedb_upkeep_runs_total{outcome="done",task="gc"}') < 3:
+            assert api.post("/v1/compact").status_code == 204
+            time.sleep(0.1)
 
 
 def test_the_catalog_and_gc_need_no_caller(folder, embedded):

@@ -1,7 +1,7 @@
 """A store as one token sees it. This is no subclass, so what is not allowed here is refused."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -54,10 +54,12 @@ class Scoped:
     takes a prefix needs a method that narrows it: without, only a token with no prefix may call it.
     """
 
-    __slots__ = ("_store", "_token")
+    __slots__ = ("_gc_attached", "_store", "_token")
 
-    def __init__(self, store: Store, token: Token) -> None:
-        self._store, self._token = store, token
+    def __init__(
+        self, store: Store, token: Token, gc_attached: AbstractContextManager[object]
+    ) -> None:
+        self._store, self._token, self._gc_attached = store, token, gc_attached
 
     def __getattr__(self, name: str) -> Any:
         if name not in ROUTES:
@@ -243,6 +245,12 @@ class Scoped:
         if not self.narrow(prefix)[1]:
             return self._store.stats(prefix)
         return inspection.stats(self._store.backend, self._token.prefix, self._token.covers)
+
+    def compact(self) -> None:
+        """Waits for the server's own gc process, since it needs the folder to itself."""
+        self._token.require_everywhere("admin")
+        with self._gc_attached:
+            self._store.compact()
 
     def backup(self, folder: str) -> None:
         raise AccessError("no caller may write to the server's disk")

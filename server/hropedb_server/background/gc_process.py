@@ -10,38 +10,53 @@ import os
 import subprocess
 import sys
 import threading
-from contextlib import closing
+from collections.abc import Callable
+from contextlib import closing, suppress
 from dataclasses import asdict
 
-from hropedb.errors import UnavailableError
+from hropedb.errors import HropeError, UnavailableError
 from hropedb.versioning.store import open_store
 from hropedb_server import logs
 from hropedb_server.settings import Settings
 
+_HEARTBEAT_SECONDS = 60
 
-class Collection:
+
+class GcProcess:
     """The process stops when its standard input closes, so it never outlives the worker."""
 
     def __init__(self, settings: Settings) -> None:
         self._orders = json.dumps([settings.store, settings.log_level]).encode() + b"\n"
         self._process: subprocess.Popen[bytes] | None = None
         self._is_stopped = False
+        self.attached = threading.Lock()
+        """Held while the process may have the store open, which `compact` can't allow."""
 
-    def run(self) -> None:
-        with subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
-            stdin=subprocess.PIPE,  # since a URL's password must not show among the arguments
-            bufsize=0,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-            start_new_session=True,
-        ) as process:
+    def run(self, heartbeat: Callable[[], None]) -> None:
+        """Waits for the process to end, and calls `heartbeat` every minute meanwhile."""
+        with (
+            self.attached,
+            subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__],
+                stdin=subprocess.PIPE,  # since a URL's password must not show among the arguments
+                bufsize=0,
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                start_new_session=True,
+            ) as process,
+        ):
             self._process = process
             if process.stdin and not self._is_stopped:
                 process.stdin.write(self._orders)
             else:
                 process.kill()
-            if status := process.wait():
-                raise UnavailableError(f"gc ended with the status {status}")
+            while process.returncode is None:
+                try:
+                    process.wait(_HEARTBEAT_SECONDS)
+                except subprocess.TimeoutExpired:
+                    with suppress(HropeError):  # if the store is down, gc fails by itself
+                        heartbeat()
+            if process.returncode:
+                raise UnavailableError(f"gc ended with the status {process.returncode}")
 
     def stop(self) -> None:
         """gc may be killed at any point."""

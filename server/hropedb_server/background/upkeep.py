@@ -3,28 +3,31 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from functools import partial
 
 from hropedb.storage.backend import Reader, Space, Writer
 from hropedb.storage.records import now_us
 from hropedb.versioning.store import Store
 from hropedb_server import logs, metrics
 from hropedb_server.background import heap
-from hropedb_server.background.gc_process import Collection
+from hropedb_server.background.gc_process import GcProcess
 from hropedb_server.http.thread_pool import ThreadPool
 from hropedb_server.settings import Settings
 
 _WATCH_SECONDS = 0.2
 _CATALOG_SECONDS = 0.5
 _TRIM_SECONDS = 5
-_GC_CHECK_SECONDS = 60
+GC_CHECK_SECONDS = 60
+GC_RETRY_SECONDS = 600
 _LONGEST_PAUSE_SECONDS = 5
 _LAST_GC = b"last scheduled gc"
+_GC_LOCK = "\x01scheduled gc"
 
 
 class Upkeep:
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store, self._gc_us = store, int(settings.gc_hours * 3600e6)
-        self._collection = Collection(settings)
+        self.gc_process = GcProcess(settings)
         self._position = self._catalog_position = 0
         self.moved = asyncio.Event()
         """Set, and replaced, when the log may have grown. Take it before reading the log."""
@@ -34,7 +37,7 @@ class Upkeep:
             ("heap", heap.trim, _TRIM_SECONDS),
         ]
         if self._gc_us:
-            chores.append(("gc", self._collect, min(_GC_CHECK_SECONDS, self._gc_us / 4e6)))
+            chores.append(("gc", self._collect, min(GC_CHECK_SECONDS, self._gc_us / 4e6)))
         self._pool = ThreadPool("upkeep", len(chores), 0)
         self._tasks = [asyncio.create_task(self._repeat(*chore)) for chore in chores]
 
@@ -45,7 +48,7 @@ class Upkeep:
     def close(self) -> None:
         for task in self._tasks:
             task.cancel()
-        self._collection.stop()
+        self.gc_process.stop()
         self._pool.close()
 
     async def _repeat(
@@ -78,20 +81,32 @@ class Upkeep:
         return True
 
     def _collect(self) -> bool:
-        """The store keeps the time, so that restarts don't put gc off, and one server runs it."""
+        """The store keeps the time, so that restarts don't put gc off, and one server runs it.
+
+        Until a run has succeeded, that time is set back, so that the next is due soon. Then a run
+        that fails, or whose server dies, is tried again.
+        """
+        backend = self._store.backend
+        set_back_us = max(self._gc_us - GC_RETRY_SECONDS * 1_000_000, 0)
 
         def last_us(reader: Reader) -> int:
             return int(reader.value(Space.SETTINGS, _LAST_GC) or 0)
 
+        def note_time(writer: Writer, back_us: int = 0) -> None:
+            writer.set_value(Space.SETTINGS, _LAST_GC, b"%d" % (now_us() - back_us))
+
         def claim(writer: Writer) -> bool:
             if now_us() - (last := last_us(writer)) < self._gc_us:
                 return False
-            writer.set_value(Space.SETTINGS, _LAST_GC, b"%d" % now_us())
+            note_time(writer, set_back_us if last else 0)  # a store's first run waits its turn
             return last > 0
 
-        backend = self._store.backend
+        def renew_claim() -> None:
+            backend.write(partial(note_time, back_us=set_back_us), [_GC_LOCK])
+
         is_due = now_us() - backend.read(last_us) >= self._gc_us
-        if not (is_due and backend.write(claim, ["\x01scheduled gc"])):
+        if not (is_due and backend.write(claim, [_GC_LOCK])):
             return False
-        self._collection.run()
+        self.gc_process.run(renew_claim)
+        backend.write(note_time, [_GC_LOCK])
         return True

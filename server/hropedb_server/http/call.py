@@ -54,7 +54,7 @@ class Call:
 
     @property
     def service(self) -> Scoped:
-        return Scoped(self.worker.store, self.token)
+        return Scoped(self.worker.store, self.token, self.worker.upkeep.gc_process.attached)
 
     @property
     def db(self) -> Database:
