@@ -8,12 +8,11 @@ A posting says that a snapshot has a term: one key and value of its meta, as a h
 listed prefixes of its document's name, by number.
 """
 
-import json
-from hashlib import blake2b
 from struct import iter_unpack
-from typing import Any
 
 from sqlalchemy import TableClause, column, table
+
+from hropedb.storage.json_terms import json_terms
 
 DIGEST_BYTES = 16
 MARK_BYTES = 4
@@ -41,18 +40,8 @@ def digest(snapshot_id: str) -> bytes:
     return bytes.fromhex(snapshot_id[: 2 * DIGEST_BYTES])
 
 
-def _number(text: str) -> float:
-    return int(value) if (value := float(text)).is_integer() else value
-
-
-_decode = json.JSONDecoder(parse_float=_number).decode
-_encode = json.JSONEncoder(sort_keys=True).encode
-
-
 def hash_meta(meta: str | None) -> bytes:
-    """The terms of a JSON object, joined. Equal JSON has equal terms: 1.0 is 1, and is not true."""
-    items: dict[str, Any] = _decode(meta) if meta else {}
-    return b"".join(blake2b(_encode(i).encode(), digest_size=8).digest() for i in items.items())
+    return b"".join(json_terms(meta))
 
 
 def split_terms(joined: bytes | None) -> list[int]:

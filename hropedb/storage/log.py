@@ -6,7 +6,7 @@ again from the documents themselves.
 """
 
 from hropedb.errors import CorruptionError
-from hropedb.storage import paging
+from hropedb.storage import failover, paging
 from hropedb.storage.backend import Backend, Reader, Space, Writer
 from hropedb.storage.records import Move
 
@@ -21,6 +21,22 @@ def raise_floor(writer: Writer, position: int) -> None:
     """Records that entries up to `position` may be gone. Only gc calls it, so it takes no lock."""
     if position > floor(writer):
         writer.set_value(Space.SETTINGS, _FLOOR, b"%d" % position)
+
+
+def is_lost(reader: Reader, position: int) -> bool:
+    """Whether the position is of writes that a failover, or a restore from a backup, has undone."""
+    return position > reader.last_position() or failover.was_skipped(reader, position)
+
+
+def is_whole_since(reader: Reader, position: int) -> bool:
+    """Whether the entries after that position tell all that has happened since."""
+    return floor(reader) <= position and not is_lost(reader, position)
+
+
+def entries_since(reader: Reader, position: int, most: int) -> list[Move] | None:
+    """None if the log is not whole since that position, or has more than `most` entries since."""
+    entries = reader.changes(position, most + 1) if is_whole_since(reader, position) else None
+    return entries if entries is not None and len(entries) <= most else None
 
 
 def check(backend: Backend) -> None:

@@ -4,7 +4,7 @@ import threading
 import time
 import zlib
 from hashlib import sha256
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import msgpack
 
@@ -13,9 +13,10 @@ from hropedb.rope.content import KINDS, Kind
 from hropedb.storage.bounded_cache import BoundedCache
 
 FORMAT_VERSION = 1
+"""The newest that this release reads. A store is of format 1 until a write needs more."""
 
-Action: TypeAlias = Literal["commit", "create", "reset", "forward", "delete", "prune"]
-ACTIONS: tuple[Action, ...] = ("commit", "create", "reset", "forward", "delete", "prune")
+Action: TypeAlias = Literal["commit", "create", "reset", "forward", "delete", "prune", "attrs"]
+ACTIONS: tuple[Action, ...] = get_args(Action)
 
 
 def now_us() -> int:
@@ -79,13 +80,22 @@ class Ref(NamedTuple):
     snapshot: str | None
     is_tag: bool
     time_us: int
+    is_label: bool = False
+    """Set only in listings: the store keeps a label as a tag."""
+
+
+class LastChange(NamedTuple):
+    """A document's newest entry in the log. Both are 0 if it has none."""
+
+    position: int
+    time_us: int
 
 
 class Move(NamedTuple):
     """An entry of the change log: `ref` went to `snapshot`.
 
     The action "prune" has no ref. It says that snapshots of the document were dropped, and `doc` is
-    None if the whole document was.
+    None if the whole document was. The last three fields are kept elsewhere, and set by the feed.
     """
 
     position: int
@@ -97,6 +107,9 @@ class Move(NamedTuple):
     snapshot: str | None
     time_us: int
     note: Note
+    token: str | None = None
+    is_label: bool = False
+    is_purge: bool = False
 
 
 _records = BoundedCache[tuple[str, bytes], "Record"](128)

@@ -10,6 +10,7 @@ from hropedb.storage.folder.files import (
     DATA_FILE,
     NEW_DATA_FILE,
     copy_permissions,
+    format_of,
     new_data_file,
 )
 from hropedb.storage.folder.tables import Tables
@@ -24,7 +25,7 @@ def copy_store(tables: Tables, source: Path, folder: Path) -> Path:
     path.unlink(missing_ok=True)
     status = (source / DATA_FILE).stat()
     try:
-        with new_data_file(path, 2 * status.st_size) as (env, copy):
+        with new_data_file(path, 2 * status.st_size, format_of(txn)) as (env, copy):
             copy_permissions(path, status)
             _append(env, copy.table, tables.table.scan(b""))
             _append(env, copy.packs, txn.cursor(dbs.packs).iternext())

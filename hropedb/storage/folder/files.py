@@ -51,6 +51,14 @@ def used_bytes(env: lmdb.Environment) -> int:
     return (env.info()["last_pgno"] + 1) * env.stat()["psize"]
 
 
+def format_of(txn: "lmdb.Transaction[bytes]") -> int:
+    return int(txn.get(_FORMAT_KEY, b""))
+
+
+def set_format(txn: "lmdb.Transaction[bytes]", version: int) -> None:
+    txn.put(_FORMAT_KEY, b"%d" % version)
+
+
 def _open_lmdb(path: Path, size: int, is_shared: bool) -> lmdb.Environment:
     return lmdb.open(
         str(path),
@@ -78,12 +86,14 @@ def _open_databases(env: lmdb.Environment, create: bool) -> Databases:
 
 
 @contextmanager
-def new_data_file(path: Path, size: int) -> Iterator[tuple[lmdb.Environment, Databases]]:
+def new_data_file(
+    path: Path, size: int, version: int = 1
+) -> Iterator[tuple[lmdb.Environment, Databases]]:
     """An empty store in a file that nobody else has open. It is on disk when the block ends."""
     with _open_lmdb(path, size, is_shared=False) as env:
         dbs = _open_databases(env, create=True)
         with env.begin(write=True) as txn:
-            txn.put(_FORMAT_KEY, b"%d" % FORMAT_VERSION)
+            set_format(txn, version)
             set_round(txn, first_round())
         yield env, dbs
     sync_path(path)
@@ -152,10 +162,10 @@ def _check_format(env: lmdb.Environment, folder: Path) -> None:
         version = txn.get(_FORMAT_KEY)
     if version is None:
         raise InvalidInputError(f"{folder} holds an LMDB database that is not a hropedb store")
-    if version != b"%d" % FORMAT_VERSION:
+    if version not in [b"%d" % known for known in range(1, FORMAT_VERSION + 1)]:
         raise InvalidInputError(
             f"{folder} is a store of format {version.decode(errors='replace')}, and this "
-            f"hropedb reads format {FORMAT_VERSION}: upgrade hropedb"
+            f"hropedb reads formats up to {FORMAT_VERSION}: upgrade hropedb"
         )
 
 

@@ -11,12 +11,15 @@ from hropedb.errors import CorruptionError
 from hropedb.rope.content import KINDS, Kind
 from hropedb.storage.backend import Space
 from hropedb.storage.bounded_cache import BoundedCache
+from hropedb.storage.folder import log_search
+from hropedb.storage.folder.files import format_of, set_format
 from hropedb.storage.folder.packs import PackTables, read_counter
 from hropedb.storage.records import (
     ACTIONS,
     NO_NOTE,
     Action,
     Document,
+    LastChange,
     Move,
     Note,
     Record,
@@ -78,13 +81,18 @@ class Tables(PackTables):
 
     __slots__ = ()
 
-    def _named(self, table: bytes, prefix: str, after: str) -> Iterator[bytes]:
-        """Rows in the order of their names, which is their keys' order except among cut names."""
+    def _named(self, table: bytes, prefix: str, after: str, having: bytes = b"") -> Iterator[bytes]:
+        """Rows in the order of their names, which is their keys' order except among cut names.
+
+        Rows without the bytes `having` are passed over, and not decoded.
+        """
         start = max(prefix, after).encode()[:_NAME_KEY_SIZE]
         key_prefix = prefix.encode()[:_NAME_KEY_SIZE]
         if not start.startswith(key_prefix):
             return
         items = self.table.scan(table + key_prefix, start[len(key_prefix) :])
+        if having:
+            items = (item for item in items if having in item[1])
         for _, group in groupby(items, lambda item: item[0][: len(table) + _NAME_KEY_SIZE]):
             for name, row in sorted((_fields(row, "a name's record")[0], row) for _, row in group):
                 if name > after and name.startswith(prefix):
@@ -109,6 +117,9 @@ class Tables(PackTables):
     def documents(self, prefix: str, after: str, limit: int) -> list[Document]:
         return list(map(_document, islice(self._named(_DOCUMENT, prefix, after), limit)))
 
+    def documents_named(self, names: list[str]) -> list[Document]:
+        return list(filter(None, map(self.document, names)))
+
     def ref(self, doc: Document, name: str) -> Ref | None:
         row = self.table.get(_under(_REF, doc) + _name_key(name))
         if (ref := row and _ref(row)[0]) and ref.name != name:
@@ -117,6 +128,18 @@ class Tables(PackTables):
 
     def refs(self, doc: Document, after: str, limit: int) -> list[Ref]:
         return [_ref(row)[0] for row in islice(self._named(_under(_REF, doc), "", after), limit)]
+
+    def live_refs(self, doc: Document, is_tag: bool, after: str, limit: int) -> list[Ref]:
+        flag_and_time = pack((is_tag, 2**40))[1:3]
+        refs = (_ref(row)[0] for row in self._named(_under(_REF, doc), "", after, flag_and_time))
+        return list(islice((ref for ref in refs if ref.snapshot and ref.is_tag == is_tag), limit))
+
+    def last_changes(self, docs: list[Document]) -> list[LastChange]:
+        def of(doc: Document) -> Iterator[LastChange]:
+            refs = (_ref(row) for _, row in self.table.scan(_under(_REF, doc)))
+            return (LastChange(position, ref.time_us) for ref, position in refs)
+
+        return [max(of(doc), default=LastChange(0, 0)) for doc in docs]
 
     def snapshot(self, doc: Document, snapshot_id: str) -> Record | None:
         key = snapshot_id[:_ID_KEY_DIGITS]
@@ -161,9 +184,33 @@ class Tables(PackTables):
             return []
         return list(islice(moves, limit))
 
+    def move_soon_after(self, doc: Document, later: Move, time_us: int) -> Move:
+        return log_search.move_soon_after(self._entries_after, later, time_us)
+
+    def _entries_after(self, position: int) -> Iterator[Move]:
+        items = self.table.scan(_MOVE, (position + 1).to_bytes(6))
+        return (self._move(int.from_bytes(key[1:]), row)[0] for key, row in items)
+
     def changes(self, after: int, limit: int) -> list[Move]:
-        items = islice(self.table.scan(_MOVE, (after + 1).to_bytes(6)), limit)
-        return [self._move(int.from_bytes(key[1:]), row)[0] for key, row in items]
+        return list(islice(self._entries_after(after), limit))
+
+    def changed_before(
+        self, before: int | None, count: int
+    ) -> tuple[list[tuple[int, Document]], int]:
+        before = self.last_position() + 1 if before is None else before
+        start, stop_key = max(before - count, 0), _move_key(before)
+        newest: dict[tuple[int, str], tuple[bytes, bytes]] = {}  # by document and ref
+        for key, row in self.table.scan(_MOVE, start.to_bytes(6)):
+            if key >= stop_key:
+                break
+            fields = unpack(row[:-4], "a log entry")  # those that count are checked below
+            newest[fields[0], fields[1]] = key, row
+        if not newest:
+            return [], log_search.last_position_before(self._entries_after, start) + 1
+        moves = (self._move(int.from_bytes(key[1:]), row)[0] for key, row in newest.values())
+        last = {move.doc: move.position for move in sorted(moves) if move.doc and move.ref}
+        docs = self.documents_named(list(last))
+        return sorted([(last[doc.name], doc) for doc in docs], reverse=True), start
 
     def last_position(self) -> int:
         return read_counter(self.table.get(_LAST_MOVE))
@@ -171,6 +218,9 @@ class Tables(PackTables):
     def value(self, space: Space, key: bytes) -> bytes | None:
         row = self.table.get(b"%b%c%b" % (_VALUE, space, key))
         return None if row is None else checked(row, _VALUE_NAMES[space])
+
+    def values_of(self, space: Space, keys: list[bytes]) -> list[bytes | None]:
+        return [self.value(space, key) for key in keys]
 
     def values(self, space: Space, after: bytes, limit: int) -> list[tuple[bytes, bytes]]:
         items = self.table.scan(b"%b%c" % (_VALUE, space), after + b"\0")
@@ -225,6 +275,14 @@ class Tables(PackTables):
         row = _row(doc.number, "", False, ACTIONS.index("prune"), None, time_us, 0)
         self.table.pending[_move_key(self._count(_LAST_MOVE))] = row
 
+    def skip_positions(self, last: int) -> None:
+        self.table.pending[_LAST_MOVE] = with_checksum(last.to_bytes(6))
+
+    def require_format(self, version: int) -> None:
+        if format_of(self.txn) < version:
+            set_format(self.txn, version)
+            self.table.must_fold = True
+
     def _drop(self, keys: Iterator[bytes]) -> None:
         self.table.pending.update(dict.fromkeys(keys))
 
@@ -251,3 +309,6 @@ class Tables(PackTables):
     def set_value(self, space: Space, key: bytes, value: bytes | None) -> None:
         row = None if value is None else with_checksum(value)
         self.table.pending[b"%b%c%b" % (_VALUE, space, key)] = row
+
+    def drop_values(self, space: Space, prefix: bytes) -> None:
+        self._drop(key for key, _ in self.table.scan(b"%b%c%b" % (_VALUE, space, prefix)))

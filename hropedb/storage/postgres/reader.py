@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from hropedb.storage.backend import Location, Places, Search, Space
 from hropedb.storage.paging import end_of_prefix
 from hropedb.storage.postgres.session import BEGIN_READ, Rows, Session, Statement
-from hropedb.storage.records import NO_NOTE, Document, Move, Note, Record, Ref, unpack
+from hropedb.storage.records import NO_NOTE, Document, LastChange, Move, Note, Record, Ref, unpack
 
 _KEY_DIGITS = 32
 PREFIX_BYTES = 7  # of a fingerprint, in the index of nodes
@@ -48,6 +48,33 @@ _MOVES = """
 SELECT position, doc, (SELECT name FROM hropedb_document WHERE number = doc),
     ref, is_tag, action, snapshot, time_us, note
 FROM hropedb_move"""
+_MOVE_SOON_AFTER = f"""
+WITH RECURSIVE span(low, high) AS (
+    SELECT 0::bigint, $3::bigint
+    UNION ALL
+    SELECT CASE WHEN is_later THEN low ELSE middle END, CASE WHEN is_later THEN middle ELSE high END
+    FROM span, LATERAL (SELECT (low + high) / 2 AS middle) half, LATERAL (
+        SELECT time_us > $4 AS is_later FROM hropedb_move
+        WHERE doc = $1 AND ref = $2 AND position >= middle ORDER BY position LIMIT 1) probe
+    WHERE high - low > 1)
+{_MOVES} WHERE doc = $1 AND ref = $2 AND position >= (SELECT min(high) FROM span)
+ORDER BY position LIMIT 1"""
+_CHANGED_BEFORE = """
+WITH recent AS (
+    SELECT position, doc, ref FROM hropedb_move WHERE position < $1 ORDER BY position DESC LIMIT $2)
+SELECT (SELECT min(position) FROM recent), newest, found.*
+FROM (SELECT doc, max(position) FILTER (WHERE ref > '') AS newest FROM recent GROUP BY doc) changed
+LEFT JOIN LATERAL (SELECT number, name, kind FROM hropedb_document WHERE number = doc LIMIT 1) found
+ON true ORDER BY newest DESC"""
+_LAST_CHANGES = """
+SELECT number, last.* FROM unnest($1::bigint[]) AS number, LATERAL (
+    SELECT newest.* FROM hropedb_ref r, LATERAL (
+        SELECT position, time_us FROM hropedb_move
+        WHERE doc = r.doc AND ref = r.name ORDER BY position DESC LIMIT 1) newest
+    WHERE r.doc = number ORDER BY position DESC LIMIT 1) last"""
+VALUES_OF = """
+SELECT wanted, (SELECT value FROM hropedb_value WHERE space = $1 AND key = wanted)
+FROM string_to_table($2, ' ') AS digits, decode(digits, 'hex') AS wanted"""
 
 # One statement, so that it sees a node either before its loose pack is packed, or after.
 _LOCATE = f"""
@@ -167,6 +194,11 @@ class PostgresReader:
         )
         return [Document(*row) for row in rows]
 
+    def documents_named(self, names: list[str]) -> list[Document]:
+        if new := [name for name in names if name not in self._documents]:
+            self._keep_documents(new, self._session.query(DOCUMENTS_WITH_MAIN, "\n".join(new)))
+        return list(filter(None, map(self.document, names)))
+
     def ref(self, doc: Document, name: str) -> Ref | None:
         if (doc.number, name) not in self._refs:
             sql = f"SELECT {_HEAD} FROM hropedb_ref r WHERE doc = $1 AND name = $2"
@@ -181,6 +213,19 @@ class PostgresReader:
             *(doc.number, after, limit),
         )
         return [_ref(*row) for row in rows]
+
+    def live_refs(self, doc: Document, is_tag: bool, after: str, limit: int) -> list[Ref]:
+        rows = self._session.query(
+            "SELECT name, snapshot, is_tag, time_us FROM hropedb_ref WHERE doc = $1 AND name > $2"
+            " AND is_tag = $3 AND snapshot IS NOT NULL ORDER BY name LIMIT $4",
+            *(doc.number, after, is_tag, limit),
+        )
+        return [_ref(*row) for row in rows]
+
+    def last_changes(self, docs: list[Document]) -> list[LastChange]:
+        rows = self._session.query(_LAST_CHANGES, [doc.number for doc in docs]) if docs else []
+        found = {number: LastChange(*change) for number, *change in rows}
+        return [found.get(doc.number, LastChange(0, 0)) for doc in docs]
 
     def snapshot(self, doc: Document, snapshot_id: str) -> Record | None:
         key = snapshot_key(snapshot_id)
@@ -220,6 +265,17 @@ class PostgresReader:
         )
         return list(map(_move, rows))
 
+    def move_soon_after(self, doc: Document, later: Move, time_us: int) -> Move:
+        asked = doc.number, later.ref, later.position, time_us
+        return _move(self._session.query(_MOVE_SOON_AFTER, *asked)[0])
+
+    def changed_before(
+        self, before: int | None, count: int
+    ) -> tuple[list[tuple[int, Document]], int]:
+        rows = self._session.query(_CHANGED_BEFORE, 2**63 - 1 if before is None else before, count)
+        changed = [(newest, Document(*doc)) for _, newest, *doc in rows if newest]
+        return changed, rows[0][0] if rows else 0
+
     def changes(self, after: int, limit: int) -> list[Move]:
         rows = self._session.query(
             f"{_MOVES} WHERE position > $1 AND position <= (SELECT settled FROM hropedb_store)"
@@ -237,6 +293,12 @@ class PostgresReader:
             rows = self._session.query(sql, int(space), key)
             self._values[space, key] = rows[0][0] if rows else None
         return self._values[space, key]
+
+    def values_of(self, space: Space, keys: list[bytes]) -> list[bytes | None]:
+        if new := [key.hex() for key in keys if (space, key) not in self._values]:
+            rows = self._session.query(VALUES_OF, int(space), " ".join(new))
+            self._values.update(((space, key), value) for key, value in rows)
+        return [self._values[space, key] for key in keys]
 
     def values(self, space: Space, after: bytes, limit: int) -> list[tuple[bytes, bytes]]:
         return self._session.query(

@@ -11,6 +11,7 @@ from hropedb.storage.postgres import locks
 from hropedb.storage.postgres.reader import (
     DOCUMENTS_WITH_MAIN,
     PREFIX_BYTES,
+    VALUES_OF,
     PostgresReader,
     snapshot_key,
 )
@@ -33,10 +34,6 @@ _CACHED_STATE = (
 _NUMBERS_AND_COLLECTOR = f"""
 SELECT nextval('hropedb_number'), nextval('hropedb_number'),
     (SELECT value FROM hropedb_value WHERE space = {Space.SETTINGS:d} AND key = $1)"""
-_RECEIPTS = f"""
-SELECT wanted,
-    (SELECT value FROM hropedb_value WHERE space = {Space.IDEMPOTENCY:d} AND key = wanted)
-FROM string_to_table($1, ' ') AS digits, decode(digits, 'hex') AS wanted"""
 _SET_REF = """
 INSERT INTO hropedb_ref (doc, name, snapshot, is_tag, time_us) VALUES ($1, $2, $3, $4, $5)
 ON CONFLICT (doc, name) DO UPDATE SET snapshot = $3, is_tag = $4, time_us = $5"""
@@ -80,7 +77,7 @@ class PostgresWriter(PostgresReader):
         locks.take(session, names)
         rows, receipts, [(*numbers, collector)] = session.query_all(
             (DOCUMENTS_WITH_MAIN, "\n".join(docs)),
-            (_RECEIPTS, " ".join(keys)),
+            (VALUES_OF, int(Space.IDEMPOTENCY), " ".join(keys)),
             (_NUMBERS_AND_COLLECTOR, COLLECTOR),
         )
         self._keep_documents(docs, rows)
@@ -165,6 +162,13 @@ class PostgresWriter(PostgresReader):
     def log_prune(self, doc: Document, time_us: int) -> None:
         self._entries.append((doc.number, "", None, False, time_us, "prune", None))
 
+    def skip_positions(self, last: int) -> None:
+        self._session.queue("SELECT setval('hropedb_position', $1)", last)
+        self._session.queue("UPDATE hropedb_store SET settled = $1", last)
+
+    def require_format(self, version: int) -> None:
+        self._session.queue("UPDATE hropedb_store SET format = $1 WHERE format < $1", version)
+
     def drop_snapshots(self, doc: Document, keys: Collection[str]) -> None:
         self._bodies.clear()
         for key in keys:
@@ -208,6 +212,13 @@ class PostgresWriter(PostgresReader):
                 " ON CONFLICT (space, key) DO UPDATE SET value = $3",
                 *(int(space), key, value),
             )
+
+    def drop_values(self, space: Space, prefix: bytes) -> None:
+        for known in self._values:
+            if known[0] is space and known[1].startswith(prefix):
+                self._values[known] = None
+        sql = "DELETE FROM hropedb_value WHERE space = $1 AND key BETWEEN $2 AND $3"
+        self._session.queue(sql, int(space), prefix, prefix + b"\xff" * 256)
 
     def pack_numbers(self, loose: bool, after: int, limit: int) -> list[int]:
         """A writer lists loose packs in order to pack them, so their blobs come along."""
