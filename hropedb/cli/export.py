@@ -41,6 +41,7 @@ def _target(
     params: str,
     min_cache_tokens: int,
     breakpoints: bool,
+    cache_ttl: str | None,
     json: bool,
 ) -> _Target:
     from hropedb.export import FileFormat
@@ -49,7 +50,8 @@ def _target(
         raise InvalidInputError("--json and `-o -` both write to standard output")
     length_field = "max_completion_tokens" if format == "openai" else "max_tokens"
     fields = shared.request_params(params, max_tokens, length_field)
-    return _Target(output, FileFormat(format, model, fields, min_cache_tokens, breakpoints), json)
+    chosen = FileFormat(format, model, fields, min_cache_tokens, breakpoints, cache_ttl)
+    return _Target(output, chosen, json)
 
 
 class _TokenizerSource(NamedTuple):
@@ -90,6 +92,11 @@ _target_options = gathered(
         help="The shortest prefix that the hosted model caches.",
     ),
     flag("--breakpoints", help="Mark shared prefixes for OpenAI's GPT-5.6 and later."),
+    click.option(
+        "--cache-ttl",
+        metavar="TIME",
+        help="How long marked prefixes are kept: 5m or 1h (anthropic), 30m or 12h (openai).",
+    ),
     json_flag,
 )
 _tokenizer_options = gathered(

@@ -14,8 +14,13 @@ Block = tuple[Hashable, int]
 """What identifies a block of a prompt, and its tokens."""
 
 
-def choose_marks(prompts: Iterable[Sequence[Block]], min_tokens: int) -> list[list[int]]:
-    """For each prompt, in the order given, the indices of the blocks to mark."""
+def choose_marks(
+    prompts: Iterable[Sequence[Block]], min_tokens: int, min_readers: int = 1
+) -> list[list[int]]:
+    """For each prompt, in the order given, the indices of the blocks to mark.
+
+    A prefix is written only if `min_readers` later prompts have it.
+    """
     nodes: dict[tuple[int, Hashable], int] = {}  # the trie: (parent, block) to child; 0 is the root
     depth_tokens = [0]
     paths = []
@@ -37,7 +42,7 @@ def choose_marks(prompts: Iterable[Sequence[Block]], min_tokens: int) -> list[li
         gains = {}
         for i in range(read[0] + 1 if read else 0, len(path)):
             leaving = to_come[path[i]] - (to_come[path[i + 1]] if i + 1 < len(path) else 0)
-            if leaving and depth_tokens[path[i]] >= min_tokens:
+            if leaving and to_come[path[i]] >= min_readers and depth_tokens[path[i]] >= min_tokens:
                 gains[i] = leaving * (depth_tokens[path[i]] - read_tokens)
         writes = sorted(gains, key=gains.__getitem__, reverse=True)[: MARKS_PER_REQUEST - len(read)]
         written.update(path[i] for i in writes)

@@ -35,6 +35,7 @@ class FileFormat:
 
     `params` go into every request. `min_cache_tokens` is the shortest prefix that the hosted model
     caches. `breakpoints` marks shared prefixes in an OpenAI batch, as Anthropic's always are.
+    `cache_ttl` is how long the API keeps them: `5m` or `1h` at Anthropic, `30m` or `12h` at OpenAI.
     """
 
     name: Format = "tokens"
@@ -42,6 +43,7 @@ class FileFormat:
     params: Mapping[str, Any] = field(default_factory=dict)
     min_cache_tokens: int = 1024
     breakpoints: bool = False
+    cache_ttl: str | None = None
 
     def __post_init__(self) -> None:
         if self.name not in get_args(Format):
@@ -53,6 +55,14 @@ class FileFormat:
             raise InvalidInputError("the format tokens has no place for request parameters")
         if self.breakpoints and self.name not in ("openai", "anthropic"):
             raise InvalidInputError(f"the format {self.name} has no breakpoints")
+        if self.cache_ttl is not None:
+            if self.name != "anthropic" and not self.breakpoints:
+                raise InvalidInputError(
+                    "a cache lifetime needs the format anthropic, or breakpoints"
+                )
+            if self.cache_ttl not in (known_ttls := hosted.LIFETIMES[self.name]):
+                choices = " or ".join(known_ttls)
+                raise InvalidInputError(f"{self.name} caches for {choices}, not {self.cache_ttl!r}")
         if reserved := [name for name in _RESERVED_PARAMS if name in self.params]:
             raise InvalidInputError(f"the parameter {reserved[0]} is set by the export itself")
 
@@ -95,6 +105,7 @@ class Export:
     def _records(self) -> Iterator[tuple[Prompt, dict[str, Any]]]:
         format, prompts = self._format, self._prompts
         common = {"model": format.model, **format.params}
+        min_tokens, ttl = format.min_cache_tokens, format.cache_ttl
         if format.name == "tokens":
             for prompt in prompts:
                 yield prompt, {"id": prompt.id, "prompt_token_ids": ids_of(prompt)}
@@ -103,11 +114,12 @@ class Export:
                 body = {"max_tokens": hosted.MAX_TOKENS, **common, "prompt": ids_of(prompt)}
                 yield prompt, _batch_line(prompt, "/v1/completions", body)
         elif format.name == "openai":
-            min_tokens = format.min_cache_tokens if format.breakpoints else None
-            for prompt, body in hosted.openai_bodies(prompts, min_tokens):
+            tools = format.params.get("tools")
+            bodies = hosted.openai_bodies(prompts, min_tokens, tools, format.breakpoints, ttl)
+            for prompt, body in bodies:
                 yield prompt, _batch_line(prompt, "/v1/chat/completions", body | common)
         else:
-            for prompt, body in hosted.anthropic_bodies(prompts, format.min_cache_tokens):
+            for prompt, body in hosted.anthropic_bodies(prompts, min_tokens, ttl):
                 yield prompt, {"custom_id": _anthropic_id(prompt.id), "params": body | common}
 
 

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import re
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, pairwise
 from operator import itemgetter
@@ -17,34 +19,48 @@ Json = dict[str, Any]
 MAX_TOKENS = 1024
 """For the APIs that demand a figure, or whose default is too short for an answer."""
 
-_ROUTING_CHARACTERS = 4096  # about the 1,024 tokens from which OpenAI caches
+LIFETIMES = {"anthropic": ("5m", "1h"), "openai": ("30m", "12h")}
+"""For which each API can be asked to keep a marked prefix. The first is what it does unasked."""
+
+_BYTES_PER_TOKEN = 4
 
 
 def openai_bodies(
-    prompts: Sequence[Prompt], min_tokens: int | None
+    prompts: Sequence[Prompt], min_tokens: int, tools: object, breakpoints: bool, ttl: str | None
 ) -> Iterator[tuple[Prompt, Json]]:
-    """With `min_tokens`, shared prefixes from that length up get explicit breakpoints."""
-    if min_tokens is None:
-        for prompt in prompts:
-            yield prompt, {"messages": _sendable(prompt), "prompt_cache_key": _cache_key(prompt)}
+    """With `breakpoints`, the shared prefixes of `min_tokens` or more are marked."""
+    keys = [_cache_key(prompt, tools, min_tokens) for prompt in prompts]
+    if not breakpoints:
+        for prompt, key in zip(prompts, keys, strict=True):
+            yield prompt, {"messages": _sendable(prompt), "prompt_cache_key": key}
         return
 
-    named = (_named(_openai_blocks(_in_blocks(prompt))) for prompt in prompts)
-    for prompt, marks in zip(prompts, choose_marks(named, min_tokens), strict=True):
+    named = (  # requests with different keys share nothing
+        [((key, name), tokens) for name, tokens in _named(_openai_blocks(_in_blocks(prompt)))]
+        for prompt, key in zip(prompts, keys, strict=True)
+    )
+    options = {"mode": "explicit"} | ({"ttl": ttl} if ttl else {})
+    chosen = choose_marks(named, min_tokens, _readers_that_pay("openai", ttl))
+    for prompt, key, marks in zip(prompts, keys, chosen, strict=True):
         messages = _in_blocks(prompt)
         blocks = _openai_blocks(messages)
         for mark in marks:
             blocks[mark][1]["prompt_cache_breakpoint"] = {"mode": "explicit"}
-        body = {"messages": messages, "prompt_cache_key": _cache_key(prompt)}
-        yield prompt, body | {"prompt_cache_options": {"mode": "explicit"}}
+        yield (
+            prompt,
+            {"messages": messages, "prompt_cache_key": key, "prompt_cache_options": options},
+        )
 
 
-def anthropic_bodies(prompts: Sequence[Prompt], min_tokens: int) -> Iterator[tuple[Prompt, Json]]:
+def anthropic_bodies(
+    prompts: Sequence[Prompt], min_tokens: int, ttl: str | None
+) -> Iterator[tuple[Prompt, Json]]:
     named = (_named(_anthropic_blocks(prompt)) for prompt in prompts)
-    for prompt, marks in zip(prompts, choose_marks(named, min_tokens), strict=True):
+    chosen = choose_marks(named, min_tokens, _readers_that_pay("anthropic", ttl))
+    for prompt, marks in zip(prompts, chosen, strict=True):
         blocks = _anthropic_blocks(prompt)
         for mark in marks:
-            blocks[mark][1]["cache_control"] = {"type": "ephemeral"}
+            blocks[mark][1]["cache_control"] = {"type": "ephemeral"} | ({"ttl": ttl} if ttl else {})
         turns = [
             {"role": role, "content": [block for _, block in turn]}
             for role, turn in groupby(blocks, key=itemgetter(0))
@@ -59,14 +75,22 @@ def _sendable(prompt: Prompt) -> list[Json]:
     return prompt.defused_messages or prompt.messages
 
 
-def _cache_key(prompt: Prompt) -> str:
-    """The same for prompts that start with the same chunk, so that they reach the same machine."""
+def _readers_that_pay(api: str, ttl: str | None) -> int:
+    """Writing for the longer lifetime costs twice as much as input, which one read can't repay."""
+    return 2 if ttl == LIFETIMES[api][-1] else 1
+
+
+def _cache_key(prompt: Prompt, tools: object, min_tokens: int) -> str:
+    """The same for prompts that share the shortest prefix that is cached, or their first chunk.
+
+    A request can hit only what one with the same key wrote.
+    """
     *earlier, last = _sendable(prompt)
     if prompt.text_spans:
-        start = json.dumps([earlier, last["content"][: prompt.text_spans[0].stop]])
-    else:
-        start = json.dumps([*earlier, last], sort_keys=True)[:_ROUTING_CHARACTERS]
-    return hashlib.sha256(start.encode()).hexdigest()[:32]
+        last = last | {"content": last["content"][: prompt.text_spans[0].stop]}
+    start = json.dumps([tools, *earlier, last], ensure_ascii=False, default=repr)
+    head = start.encode(errors="surrogatepass")[: _BYTES_PER_TOKEN * min_tokens]
+    return hashlib.sha256(head).hexdigest()[:32]
 
 
 def _named(blocks: Iterable[Any]) -> list[Block]:
@@ -110,22 +134,57 @@ def _openai_blocks(messages: list[Json]) -> list[tuple[list[Json], Json]]:
     return blocks
 
 
+class _ToolUseIds:
+    """Anthropic refuses an id that comes twice in a request, or holds other than `[A-Za-z0-9_-]`.
+
+    A new id depends only on what precedes it, so prompts that share a prefix still do.
+    """
+
+    def __init__(self) -> None:
+        self._used: set[str] = set()
+        self._unanswered: defaultdict[str, deque[str]] = defaultdict(deque)
+
+    def for_calls(self, given: Iterable[object]) -> list[str]:
+        self._unanswered.clear()
+        return list(map(self._for_call, given))
+
+    def _for_call(self, given: object) -> str:
+        id = _allowed_id(given)
+        while id in self._used:
+            id = f"{id}_{len(self._used)}"
+        self._used.add(id)
+        self._unanswered[str(given)].append(id)
+        return id
+
+    def for_result(self, given: object) -> str:
+        """Calls that had one id are answered in the order in which they were made."""
+        calls = self._unanswered[str(given)]
+        return calls.popleft() if calls else _allowed_id(given)
+
+
+def _allowed_id(given: object) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", str(given or "call"))
+
+
 def _anthropic_blocks(prompt: Prompt) -> list[tuple[str, Json]]:
     """Every block of the prompt with its role, from messages in OpenAI's form."""
     blocks: list[tuple[str, Json]] = []
+    ids = _ToolUseIds()
     for message in _in_blocks(prompt):
         role, content = message["role"], message.get("content") or []
         if not all(map(is_text, content)):
             raise InvalidInputError(f"{prompt.id}: only text and tool calls can go to Anthropic")
         content = [block for block in content if block["text"].strip()]
         if role == "tool":
-            result = {"type": "tool_result", "tool_use_id": message.get("tool_call_id")}
+            id = ids.for_result(message.get("tool_call_id"))
+            result = {"type": "tool_result", "tool_use_id": id}
             role, content = "user", [result | {"content": content}]
         elif role in ("system", "developer"):  # Anthropic has a place for them only at the start
             role = "system" if not blocks or blocks[-1][0] == "system" else "user"
-        for call in tool_calls(message):
-            use = {"type": "tool_use", "id": call.get("id"), "name": call["function"].get("name")}
-            content.append(use | {"input": call["function"]["arguments"]})
+        if calls := list(tool_calls(message)):
+            for call, id in zip(calls, ids.for_calls(c.get("id") for c in calls), strict=True):
+                use = {"type": "tool_use", "id": id, "name": call["function"].get("name")}
+                content.append(use | {"input": call["function"]["arguments"]})
         blocks += [(role, block) for block in content]
     if not blocks or blocks[-1][0] == "system":
         raise InvalidInputError(f"{prompt.id} has no user message, and Anthropic needs one")

@@ -126,7 +126,9 @@ def test_real_transcripts_with_tool_calls(embedded, smol, tmp_path):
         assert [b["input"] for b in blocks if b["type"] == "tool_use"] == [
             json.loads(call["function"]["arguments"]) for call in calls
         ]
-        assert [b["tool_use_id"] for b in blocks if "tool_use_id" in b] == [c["id"] for c in calls]
+        used = [block["id"] for block in blocks if block["type"] == "tool_use"]
+        assert [b["tool_use_id"] for b in blocks if "tool_use_id" in b] == used
+        assert len(set(used)) == len(calls) and {call["id"] for call in calls} <= set(used)
 
 
 @pytest.mark.parametrize(

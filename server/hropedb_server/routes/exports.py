@@ -27,6 +27,7 @@ class FileOptions(schemas.Body):
     params: NotRequired[dict[str, Any]]
     min_cache_tokens: NotRequired[schemas.Count]
     breakpoints: NotRequired[bool]
+    cache_ttl: NotRequired[str]
 
 
 class RetrievalRequest(schemas.Body):
