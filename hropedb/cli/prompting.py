@@ -82,6 +82,13 @@ params = click.option(
 engine_key = click.option(
     "--engine-key", envvar="HROPEDB_ENGINE_KEY", show_envvar=True, help="The engine's API key."
 )
+engine_timeout = click.option(
+    "--engine-timeout",
+    type=click.FloatRange(0, min_open=True),
+    default=600.0,
+    metavar="SECONDS",
+    help="How long an engine may send nothing. The request is then not repeated.",
+)
 
 
 def request_params(params: str, max_tokens: int | None, name: str = "max_tokens") -> dict[str, Any]:
@@ -96,12 +103,14 @@ def request_params(params: str, max_tokens: int | None, name: str = "max_tokens"
 
 @contextmanager
 def open_engines(
-    urls: Sequence[str], key: str | None, model: str | None
+    urls: Sequence[str], key: str | None, model: str | None, timeout: float = 600.0
 ) -> Iterator[list["Engine"]]:
     from hropedb.export import Engine
 
     with ExitStack() as stack:
-        yield [stack.enter_context(Engine(url, key=key, model=model)) for url in urls]
+        yield [
+            stack.enter_context(Engine(url, key=key, model=model, timeout=timeout)) for url in urls
+        ]
 
 
 def choose_tokenizer(name: str | None, engines: list["Engine"]) -> "Tokenizer | None":

@@ -54,6 +54,7 @@ _COLUMNS = {
     help="Requests in flight to each vLLM or SGLang replica.",
 )
 @shared.engine_key
+@shared.engine_timeout
 @shared.tokenizer
 @shared.model
 @shared.max_tokens
@@ -70,6 +71,7 @@ def run(
     cold: bool,
     concurrency: int,
     engine_key: str | None,
+    engine_timeout: float,
     tokenizer: str | None,
     model: str | None,
     max_tokens: int | None,
@@ -99,7 +101,7 @@ def run(
     if output and resumed and not snapshots and manifest_path(output).exists():
         snapshots = manifest_path(output)
 
-    with shared.open_engines(urls, engine_key, model) as engines:
+    with shared.open_engines(urls, engine_key, model, engine_timeout) as engines:
         chosen = shared.choose_tokenizer(tokenizer, engines)
         prompts = shared.read_prompts(workload, planning, wording, chosen, snapshots)
         for each in engines:
@@ -221,6 +223,7 @@ def _print_report(report: dict[str, Any]) -> None:
     help="The most tokens to load into each replica.",
 )
 @shared.engine_key
+@shared.engine_timeout
 @shared.tokenizer
 @shared.model
 @json_flag
@@ -229,6 +232,7 @@ def warm(
     urls: Sequence[str],
     budget: int,
     engine_key: str | None,
+    engine_timeout: float,
     tokenizer: str | None,
     model: str | None,
     json: bool,
@@ -236,7 +240,7 @@ def warm(
     """Load the prefixes that most stored branches share into an engine's cache."""
     from hropedb import export
 
-    with shared.open_engines(urls, engine_key, model) as engines:
+    with shared.open_engines(urls, engine_key, model, engine_timeout) as engines:
         prompts = shared.read_branches(selection, shared.choose_tokenizer(tokenizer, engines))
         loaded = [(each.url, p) for each in engines for p in export.warm(prompts, each, budget)]
     if json:

@@ -48,14 +48,35 @@ commands = click.Group()
     "engines",
     multiple=True,
     metavar="URL",
-    help="An engine, for the gateway's chat completions. Repeatable.",
+    help="An engine or a hosted API, for the gateway to relay to. Repeatable.",
 )
 @prompting.engine_key
+@prompting.engine_timeout
 @click.option(
     "--engine-cache-tokens",
     type=WholeNumber(1),
     default=1_000_000,
     help="The size of each engine's prefix cache.",
+)
+@flag("--forward-auth", help="Send each caller's own API key on. Ours is then in X-Hropedb-Token.")
+@click.option("--record", metavar="PREFIX", help="Keep every exchange, in documents under PREFIX.")
+@click.option(
+    "--optimize",
+    metavar="LIST",
+    multiple=True,
+    callback=lambda _, __, lists: tuple(name.strip() for each in lists for name in each.split(",")),
+    help="Some of tools,passages,marks,history, for all traffic.",
+)
+@click.option("--chunks", metavar="FILE", help="The texts of passages, for --optimize to find.")
+@click.option(
+    "--pin", type=WholeNumber(0), help="How many top passages --optimize leaves in place."
+)
+@click.option(
+    "--holdout",
+    type=float,
+    default=0.0,
+    metavar="SHARE",
+    help="The share of conversations that --optimize leaves alone, to compare with.",
 )
 @click.option("--tokenizer", metavar="NAME", help="A name or folder, for exports and the gateway.")
 def serve(**settings: Any) -> None:

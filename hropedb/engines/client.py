@@ -2,17 +2,27 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, Self
+from urllib.parse import urlencode
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from hropedb.engines.connection import Connection, RefusedError, retried
+from hropedb.engines.connection import (
+    BUSY_PATIENCE_SECONDS,
+    TIMEOUT_SECONDS,
+    Connection,
+    EngineFailedError,
+    RefusedError,
+    retried,
+)
 from hropedb.engines.engine_tokenizers import LlamaTokenizer, VllmTokenizer
 from hropedb.engines.local_tokenizer import load_tokenizer
 from hropedb.engines.tokenizer import Tokenizer
-from hropedb.errors import AccessError, InvalidInputError, NotFoundError, UnavailableError
+from hropedb.errors import AccessError, InvalidInputError, NotFoundError
+from hropedb.protocol.retries import TransientError
 
 Kind = Literal["llama.cpp", "vLLM", "SGLang", "unknown"]
 
@@ -34,6 +44,10 @@ class Engine:
 
     What the engine doesn't reveal is None. `caches` counts the prefix caches behind the address,
     which share nothing: llama.cpp's slots, or data-parallel ranks. Safe across threads.
+
+    `key` is its API key, and `model` picks one of several that it serves. A request for which it
+    sends nothing for `timeout` seconds fails, and is not repeated. Making one asks the engine a few
+    questions, and raises `UnavailableError` if it can't be reached.
     """
 
     url: str
@@ -45,13 +59,21 @@ class Engine:
     caches: int
     caching: bool
 
-    def __init__(self, url: str, *, key: str | None = None, model: str | None = None) -> None:
-        self._connection = Connection(url, key)
+    def __init__(
+        self,
+        url: str,
+        *,
+        key: str | None = None,
+        model: str | None = None,
+        timeout: float = TIMEOUT_SECONDS,
+    ) -> None:
+        self._connection = Connection(url, key, timeout)
         self.url = self._connection.url
         self.block_tokens = self.cache_tokens = None
         self.caches, self.caching = 1, True
         self._counts_hits = False  # known to, so that no count means none
         self._tokenizer_source: str | None = None
+        self._longest_prompt_tokens: int | None = None
         try:
             card = self._model_card(model)
             self.model = card["id"]
@@ -91,22 +113,32 @@ class Engine:
             f"{self.url} offers no tokenizer: name the model's with --tokenizer"
         )
 
+    def _model_cards(self) -> dict[str, dict[str, Any]]:
+        """The first base path that lists a model is the API's."""
+        address = self._connection.address
+        for base in address.bases:
+            with suppress(RefusedError, KeyError, TypeError):
+                listed = self._connection.fetch(base + "/models")["data"]
+                if cards := {card["id"]: card for card in listed}:
+                    address.settle(base)
+                    return cards
+        raise InvalidInputError(
+            f"{self.url} is no engine: {address.bases[0]}/models lists no model"
+        )
+
     def _model_card(self, model: str | None) -> dict[str, Any]:
-        try:
-            cards = {card["id"]: card for card in self._connection.call("/v1/models")["data"]}
-            first: dict[str, Any] = next(iter(cards.values()))
-        except (RefusedError, KeyError, TypeError, StopIteration) as error:
-            raise InvalidInputError(
-                f"{self.url} is no engine: /v1/models lists no model"
-            ) from error
-        if model is None or (len(cards) == 1 and first.get("owned_by") == "llamacpp"):
-            return first  # llama.cpp serves its one model under any name
-        if model not in cards:
-            raise NotFoundError(f"{self.url} serves {', '.join(cards)}, and not {model!r}")
-        return dict(cards[model])
+        cards = self._model_cards()
+        if model is None:  # asking llama.cpp's router about a model would load it
+            return max(cards.values(), key=_is_loaded)
+        for name, card in cards.items():
+            is_llama = card.get("owned_by") == "llamacpp"
+            takes_any_name = is_llama and len(cards) == 1 and "status" not in card
+            if model == name or takes_any_name or (is_llama and model in card.get("aliases", ())):
+                return card
+        raise NotFoundError(f"{self.url} serves {', '.join(cards)}, and not {model!r}")
 
     def _inspect_llama(self) -> None:
-        props = self._connection.call("/props")
+        props = self._connection.call("/props?" + urlencode({"model": self.model}))
         self.block_tokens = 1
         self.caches = props.get("total_slots", 1)
         self.context_tokens = props.get("default_generation_settings", {}).get("n_ctx") or None
@@ -114,7 +146,7 @@ class Engine:
 
     def _inspect_vllm(self) -> None:
         try:
-            with self._connection.exchange("/metrics") as response:
+            with self._connection.exchange(self._connection.address.root + "/metrics") as response:
                 lines = [line for line in response.iter_lines() if "cache_config_info{" in line]
         except (RefusedError, AccessError):
             return
@@ -141,7 +173,10 @@ class Engine:
                 continue
             self.block_tokens = info.get("page_size") or 1
             self.cache_tokens = info.get("max_total_num_tokens")
-            self.caches = info.get("dp_size") or 1
+            self.caches = (info.get("dp_size") or 1) * (info.get("attn_dp_size") or 1)
+            if longest := info.get("max_req_input_len"):  # a small cache cuts the context short
+                self._longest_prompt_tokens = longest
+                self.context_tokens = info.get("max_req_len") or longest + 1
             self.caching = not info.get("disable_radix_cache")
             self._counts_hits = bool(info.get("enable_cache_report"))  # it leaves out a 0
             self._tokenizer_source = info.get("tokenizer_path")
@@ -159,12 +194,20 @@ class Engine:
         return not turns[-1].cached_tokens
 
 
+def _is_loaded(card: dict[str, Any]) -> bool:
+    return isinstance(status := card.get("status"), dict) and status.get("value") == "loaded"
+
+
+def longest_prompt(engine: Engine) -> float:
+    """The tokens of the longest prompt that the engine takes. Infinite if it doesn't say."""
+    return engine._longest_prompt_tokens or (engine.context_tokens or float("inf")) - 1
+
+
 def usable_caches(engine: Engine) -> int:
     """Slots that are emptied whenever they pause would lose their runs' hits: one does better."""
     return 1 if engine._clears_idle_slots else engine.caches
 
 
-@retried
 def complete(
     engine: Engine,
     token_ids: Sequence[int],
@@ -172,8 +215,12 @@ def complete(
     *,
     cache: int | None = None,
     on_first_token: Callable[[], object] = lambda: None,
+    busy_seconds: float = BUSY_PATIENCE_SECONDS,
 ) -> Completion:
-    """Sends one prompt to one of the `caches`. A list of prompts would spoil the counts."""
+    """Sends one prompt to one of the `caches`. A list of prompts would spoil the counts.
+
+    A busy engine is asked again for `busy_seconds`.
+    """
     body = {
         **params,
         "model": engine.model,
@@ -186,12 +233,21 @@ def complete(
         body["id_slot"] = cache
     elif cache is not None and engine.caches > 1:
         headers["X-Data-Parallel-Rank"] = str(cache)
+    return retried(lambda: _stream(engine, body, headers, on_first_token), busy_seconds)
 
+
+def _stream(
+    engine: Engine,
+    body: dict[str, Any],
+    headers: dict[str, str],
+    on_first_token: Callable[[], object],
+) -> Completion:
+    url = engine._connection.address.bases[0] + "/completions"
     texts: list[str] = []
     finish_reason = first_token_seconds = None
     cached_tokens = 0 if engine._counts_hits else None
     started = time.perf_counter()
-    with engine._connection.exchange("/v1/completions", body, headers) as response:
+    with engine._connection.exchange(url, body, headers) as response:
         for event in engine._connection.events(response):
             for choice in event.get("choices") or ():
                 if first_token_seconds is None:
@@ -202,9 +258,9 @@ def complete(
             if (count := _cached_tokens(event)) is not None:
                 cached_tokens = count
     if finish_reason == "error":
-        raise RefusedError(f"{engine.url} failed in mid-answer")
+        raise EngineFailedError(f"{engine.url} failed in mid-answer")
     if first_token_seconds is None or finish_reason in (None, "abort"):
-        raise UnavailableError(f"{engine.url} ended its answer early")
+        raise TransientError(f"{engine.url} ended its answer early")
     return Completion("".join(texts), finish_reason, cached_tokens, first_token_seconds)
 
 

@@ -1,66 +1,61 @@
 """HTTP to one engine: its address and key, its streams, its errors, and when to try again."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import httpx
-import tenacity
 
+from hropedb.engines.address import EngineAddress
 from hropedb.errors import AccessError, InvalidInputError, UnavailableError
+from hropedb.protocol.retries import TransientError, is_this_machine, retry
 
-TIMEOUT = httpx.Timeout(600, connect=5, pool=None)
-BUSY_STATUSES = (429, 503)
+T = TypeVar("T")
+
+TIMEOUT_SECONDS = 600.0
+BUSY_STATUSES = (429, 503, 529)
+TIMED_OUT_STATUSES = (504, 524)
+BUSY_PATIENCE_SECONDS = 600.0
 
 _SHARED_CONTEXT_FULL = "Context size has been exceeded"  # llama.cpp, when slots share a buffer
-_BUSY_PATIENCE_SECONDS = 600
-_CONNECTION_ATTEMPTS = 4
+_CONNECTION_PATIENCE_SECONDS = 1.5
 _LONGEST_PAUSE_SECONDS = 30
-_backoff = tenacity.wait_random_exponential(multiplier=0.25, min=0.05, max=8)
 
 
-class _BusyError(UnavailableError):
-    def __init__(self, message: str, retry_after: str) -> None:
-        super().__init__(message)
-        self.pause_seconds = float(retry_after) if retry_after.isdecimal() else 0.0
+class BusyError(TransientError):
+    """The engine has no room for the request now."""
+
+
+class StillRunningError(UnavailableError):
+    """The engine has not answered and may still be at work, so the request is not repeated."""
 
 
 class RefusedError(InvalidInputError):
     """The engine is up, and will not serve this one request."""
 
 
-def _pause(state: tenacity.RetryCallState) -> float:
-    error = state.outcome.exception() if state.outcome else None
-    asked = error.pause_seconds if isinstance(error, _BusyError) else 0.0
-    return max(_backoff(state), min(asked, _LONGEST_PAUSE_SECONDS))
+class EngineFailedError(RefusedError):
+    """It failed on this request. That may be the request's fault, or the engine's."""
 
 
-def _out_of_patience(state: tenacity.RetryCallState) -> bool:
-    if state.outcome and isinstance(state.outcome.exception(), _BusyError):
-        return (state.seconds_since_start or 0) > _BUSY_PATIENCE_SECONDS
-    return state.attempt_number >= _CONNECTION_ATTEMPTS
+def retried(attempt: Callable[[], T], busy_seconds: float = BUSY_PATIENCE_SECONDS) -> T:
+    """Waits `busy_seconds` for a busy engine, and only a moment for one that can't be reached."""
+    return retry(
+        attempt,
+        lambda error: (
+            busy_seconds if isinstance(error, BusyError) else _CONNECTION_PATIENCE_SECONDS
+        ),
+    )
 
 
-retried = tenacity.retry(
-    retry=tenacity.retry_if_exception_type(UnavailableError),
-    wait=_pause,
-    stop=_out_of_patience,
-    reraise=True,
-)
-
-
-def engine_address(url: str) -> str:
-    """The root of an engine, from its address with or without `/v1`."""
-    try:
-        parsed = httpx.URL(url)
-    except httpx.InvalidURL as error:
-        raise InvalidInputError(f"the engine's address is no URL: {error}") from error
-    if parsed.userinfo:
-        raise InvalidInputError("give the engine's key with --engine-key, not in its address")
-    if parsed.scheme not in ("http", "https") or not parsed.host or parsed.query:
-        raise InvalidInputError(f"an engine's address looks like http://host:port, not {url!r}")
-    return url.rstrip("/").removesuffix("/v1")
+def timeout_of(seconds: float) -> httpx.Timeout:
+    """For an engine that may send nothing for `seconds`."""
+    if not isinstance(seconds, int | float) or not 0 < seconds < 2**31:
+        raise InvalidInputError(
+            f"an engine's timeout is a number of seconds above 0, not {seconds}"
+        )
+    return httpx.Timeout(seconds, connect=min(seconds, 5), pool=None)
 
 
 def key_headers(key: str | None) -> dict[str, str]:
@@ -72,13 +67,17 @@ def key_headers(key: str | None) -> dict[str, str]:
 class Connection:
     """Safe across threads. Errors of the network and of the engine become hropedb's."""
 
-    def __init__(self, url: str, key: str | None) -> None:
-        self.url = engine_address(url)
+    def __init__(self, url: str, key: str | None, timeout_seconds: float) -> None:
+        self.address = EngineAddress(url)
+        self.url = self.address.url
+        self._timeout_seconds = timeout_seconds
+        parsed = httpx.URL(self.url)
         self._client = httpx.Client(
-            base_url=self.url,
             headers=key_headers(key),
-            timeout=TIMEOUT,
+            timeout=timeout_of(timeout_seconds),
             limits=httpx.Limits(max_connections=None, keepalive_expiry=2),
+            verify=parsed.scheme == "https" and httpx.create_ssl_context(),
+            trust_env=not is_this_machine(parsed.host),
         )
 
     def close(self) -> None:
@@ -98,31 +97,41 @@ class Connection:
                     raise self._error(_problem(event).get("code"), data)
                 yield event
 
-    @retried
     def call(self, route: str, body: dict[str, Any] | None = None) -> Any:
-        with self.exchange(route, body) as response:
-            return self._json(response.read())
+        """The JSON answer of one of the engine's own routes, such as `/tokenize`."""
+        return self.fetch(self.address.root + route, body)
+
+    def fetch(self, url: str, body: dict[str, Any] | None = None) -> Any:
+        def attempt() -> Any:
+            with self.exchange(url, body) as response:
+                return self._json(response.read())
+
+        return retried(attempt)
 
     @contextmanager
     def exchange(
-        self, route: str, body: dict[str, Any] | None = None, headers: dict[str, str] | None = None
+        self, url: str, body: dict[str, Any] | None = None, headers: dict[str, str] | None = None
     ) -> Iterator[httpx.Response]:
         method = "GET" if body is None else "POST"
         try:
-            with self._client.stream(method, route, json=body, headers=headers) as response:
+            with self._client.stream(method, url, json=body, headers=headers) as response:
                 if not response.is_success:
                     retry_after = response.headers.get("Retry-After", "")
                     raise self._error(response.status_code, response.read(), retry_after)
                 yield response
+        except httpx.ReadTimeout as error:
+            raise StillRunningError(
+                f"{self.url} sent nothing for {self._timeout_seconds:g} s: see --engine-timeout"
+            ) from error
         except httpx.RequestError as error:
             cause = str(error) or type(error).__name__
-            raise UnavailableError(f"the engine at {self.url} does not answer: {cause}") from error
+            raise TransientError(f"the engine at {self.url} does not answer: {cause}") from error
 
     def _json(self, data: bytes) -> dict[str, Any]:
         try:
             return dict(json.loads(data.decode(errors="replace")))
         except (ValueError, TypeError) as error:
-            raise RefusedError(f"{self.url} did not answer with a JSON object") from error
+            raise EngineFailedError(f"{self.url} did not answer with a JSON object") from error
 
     def _error(self, status: object, content: bytes, retry_after: str = "") -> Exception:
         if status in (401, 403):
@@ -131,14 +140,18 @@ class Connection:
             reason = _problem(self._json(content)).get("message")
         except RefusedError:
             reason = None
-        message = (
-            f"{self.url} answered {status}: {reason or content[:200].decode(errors='replace')}"
-        )
+        reason = reason or content[:200].decode(errors="replace")
+        message = " ".join(f"{self.url} answered {status}: {reason}".split())
         if status in BUSY_STATUSES or _SHARED_CONTEXT_FULL in message:
-            return _BusyError(" ".join(message.split()), retry_after)
-        return (UnavailableError if status in (502, 504) else RefusedError)(
-            " ".join(message.split())
-        )
+            busy = BusyError(message, retry_after)
+            busy.wait_seconds = min(busy.wait_seconds, _LONGEST_PAUSE_SECONDS)
+            return busy
+        if status in TIMED_OUT_STATUSES:
+            return StillRunningError(message)
+        if status == 502:
+            return TransientError(message)
+        is_ours = isinstance(status, int) and 400 <= status < 500
+        return (RefusedError if is_ours else EngineFailedError)(message)
 
 
 def _problem(answer: dict[str, Any]) -> dict[str, Any]:

@@ -20,7 +20,7 @@ class LlamaTokenizer(Tokenizer):
 
     def _tokenize(self, text: str, *, add: bool = False, parse: bool = True) -> list[int]:
         body = {"content": text, "add_special": add, "parse_special": parse, "with_pieces": True}
-        tokens = self._post("/tokenize", body)["tokens"]
+        tokens = self._post("/tokenize", {"model": self.name, **body})["tokens"]
         for token in tokens:
             if token["id"] not in self._pieces:
                 piece = token["piece"]  # a list of bytes where it is not whole UTF-8
@@ -33,7 +33,8 @@ class LlamaTokenizer(Tokenizer):
         return self._tokenize(text, add=True)
 
     def encode_chat(self, messages: Sequence[Message]) -> list[int]:
-        return self.encode(self._post("/apply-template", {"messages": messages})["prompt"])
+        body = {"model": self.name, "messages": messages}  # router mode needs the model
+        return self.encode(self._post("/apply-template", body)["prompt"])
 
     def encode_plain(self, text: str) -> list[int]:
         return self._tokenize(text, parse=False)

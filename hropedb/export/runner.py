@@ -14,8 +14,15 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
-from hropedb.engines.client import Completion, Engine, complete, usable_caches
-from hropedb.engines.connection import RefusedError
+from hropedb.engines.client import Completion, Engine, complete, longest_prompt, usable_caches
+from hropedb.engines.connection import (
+    BUSY_PATIENCE_SECONDS,
+    BusyError,
+    EngineFailedError,
+    RefusedError,
+    StillRunningError,
+)
+from hropedb.engines.health import Health
 from hropedb.errors import InvalidInputError, UnavailableError
 from hropedb.export.hits import BlockCache, Cache, SlotCache, shared_with_previous
 from hropedb.export.lanes import Lane
@@ -25,6 +32,7 @@ from hropedb.planner.replicas import cut_points
 
 _DEFAULT_PARAMS = {"max_tokens": 128, "temperature": 0}
 _ASSUMED_CACHE_TOKENS = 1_000_000
+_HANDOVER_SECONDS = 3  # how long a busy replica is waited for, while another is healthy
 _RESERVED_PARAMS = ("prompt", "model", "stream", "stream_options", "n", "id_slot")
 
 
@@ -32,6 +40,40 @@ _RESERVED_PARAMS = ("prompt", "model", "stream", "stream_options", "n", "id_slot
 class _Job:
     ids: "array[int]"
     result: Result
+    refused_by: Engine | None = None
+    """Set while the job waits to be tried on one other replica. Its `result` has the error."""
+
+
+class _Replicas:
+    """The engines of a run, each judged by how its requests end."""
+
+    def __init__(self, engines: list[Engine]) -> None:
+        self.health = {engine: Health() for engine in engines}  # of those that are not lost
+        self.last_loss: UnavailableError | None = None
+
+    def has_healthy(self, besides: Engine) -> bool:
+        return any(h.is_healthy for engine, h in self.health.items() if engine is not besides)
+
+    def choose(self, besides: Engine | None) -> list[Engine]:
+        others = [engine for engine in self.health if engine is not besides]
+        return [e for e in others if not self.health[e].is_passed_over(0)] or others
+
+    def judge(self, engine: Engine, outcome: Completion | Exception) -> bool:
+        """Whether the engine should go on with its share, and not hand the rest to the others."""
+        if (health := self.health.get(engine)) is None:
+            return False
+        has_other = self.has_healthy(besides=engine)
+        if isinstance(outcome, Completion):
+            health.succeeded()
+        elif isinstance(outcome, EngineFailedError | StillRunningError | BusyError):
+            health.doubted()
+        if isinstance(outcome, UnavailableError):
+            is_slow = isinstance(outcome, StillRunningError) and health.is_healthy
+            if not is_slow and not (isinstance(outcome, BusyError) and has_other):
+                del self.health[engine]
+                self.last_loss = outcome
+                return False
+        return health.is_healthy or not has_other
 
 
 @dataclass(eq=False)
@@ -125,25 +167,29 @@ def _unanswered(jobs: list[_Job], answered: list[Result], output: object) -> lis
 def _serve(
     jobs: list[_Job], engines: list[Engine], params: dict[str, Any], concurrency: int, cold: bool
 ) -> Iterator[Result]:
-    """Refuses what can't fit, sends the rest, and hands a lost replica's share to the others."""
-    context = max(engine.context_tokens or float("inf") for engine in engines)
+    """Refuses what can't fit, sends the rest, and hands a failing replica's share to the others."""
+    longest = max(map(longest_prompt, engines))
     for job in jobs:
         if not job.ids:
             yield replace(job.result, error="the prompt is empty")
-        elif len(job.ids) >= context:
-            reason = f"the prompt has {len(job.ids):,} tokens, and the context only {context:,}"
+        elif len(job.ids) > longest:
+            reason = f"the prompt has {len(job.ids):,} tokens, and the context only {longest + 1:,}"
             yield replace(job.result, error=reason)
-    waiting = dict.fromkeys(job for job in jobs if 0 < len(job.ids) < context)
+    waiting = dict.fromkeys(job for job in jobs if 0 < len(job.ids) <= longest)
     if cold:  # llama.cpp ignores a salt, and `_route` has its slots read nothing instead
         params = params | {"cache_salt": secrets.token_hex(16)}
-    lost: dict[Engine, UnavailableError] = {}
+    replicas = _Replicas(engines)
     while waiting:
-        caches = [(e, cache) for e in engines if e not in lost for cache in range(usable_caches(e))]
-        if not caches:
-            raise UnavailableError(f"{lost.popitem()[1]}; {len(waiting):,} prompts are unanswered")
-        shares = zip(caches, _split(list(waiting), len(caches)), strict=False)
-        routes = [_route(*cache, share, params, concurrency, cold) for cache, share in shares]
-        for job, result in _dispatch(routes, lost):
+        if not replicas.health:
+            raise UnavailableError(f"{replicas.last_loss}; {len(waiting):,} prompts are unanswered")
+        refuser = next(iter(waiting)).refused_by
+        batch = [job for job in waiting if job.refused_by is refuser]
+        outcomes: Iterable[tuple[_Job, Result]] = [(job, job.result) for job in batch]
+        if caches := [(e, n) for e in replicas.choose(refuser) for n in range(usable_caches(e))]:
+            shares = zip(caches, _split(batch, len(caches)), strict=False)
+            routes = [_route(*cache, share, params, concurrency, cold) for cache, share in shares]
+            outcomes = _dispatch(routes, replicas)
+        for job, result in outcomes:
             del waiting[job]
             yield result
 
@@ -179,17 +225,15 @@ def _route(
     return _Route(engine, cache, jobs, lane, model, params, first_params)
 
 
-def _dispatch(
-    routes: list[_Route], lost: dict[Engine, UnavailableError]
-) -> Iterator[tuple[_Job, Result]]:
-    """Runs the routes until each is done or its engine is in `lost`.
+def _dispatch(routes: list[_Route], replicas: _Replicas) -> Iterator[tuple[_Job, Result]]:
+    """Runs the routes until each is done or its engine is failing, and yields the jobs that end.
 
     Only this thread touches lanes and cache models. Each request has a thread that reports to it:
     None when the prompt has been read, and then the answer or an error.
     """
     reports: SimpleQueue[tuple[_Route, int, Completion | Exception | None]] = SimpleQueue()
 
-    def send(route: _Route, index: int, params: dict[str, Any]) -> None:
+    def send(route: _Route, index: int, params: dict[str, Any], busy_seconds: float) -> None:
         outcome: Completion | Exception
         try:
             outcome = complete(
@@ -198,18 +242,22 @@ def _dispatch(
                 params,
                 cache=route.cache,
                 on_first_token=lambda: reports.put((route, index, None)),
+                busy_seconds=busy_seconds,
             )
         except Exception as error:
             outcome = error
         reports.put((route, index, outcome))
 
     predicted: dict[_Job, int | None] = {}  # of the jobs in flight
+    halted: set[Engine] = set()
     while True:
         for route in routes:
-            while route.engine not in lost and (index := route.lane.take()) is not None:
+            while route.engine not in halted and (index := route.lane.take()) is not None:
                 job = route.jobs[index]
                 predicted[job] = route.model.serve(job.ids) if route.model else None
-                arguments = route, index, _params_for(route, index)
+                can_hand_over = replicas.has_healthy(besides=route.engine)
+                busy_seconds = _HANDOVER_SECONDS if can_hand_over else BUSY_PATIENCE_SECONDS
+                arguments = route, index, _params_for(route, index), busy_seconds
                 threading.Thread(target=send, args=arguments, daemon=True).start()
         if not predicted:
             return
@@ -219,15 +267,17 @@ def _dispatch(
             continue
         route.lane.finish(index)
         job = route.jobs[index]
-        result = replace(job.result, engine=route.engine.url)
+        result = replace(job.result, engine=route.engine.url, error=None)
         prediction = predicted.pop(job)
+        if not replicas.judge(route.engine, outcome):
+            halted.add(route.engine)
         if isinstance(outcome, Completion):
             yield job, replace(result, predicted_cached_tokens=prediction, **vars(outcome))
-        elif isinstance(outcome, RefusedError):
+        elif isinstance(outcome, RefusedError) and not job.refused_by and len(replicas.health) > 1:
+            job.refused_by, job.result = route.engine, replace(result, error=str(outcome))
+        elif isinstance(outcome, RefusedError | StillRunningError):
             yield job, replace(result, error=str(outcome))
-        elif isinstance(outcome, UnavailableError):
-            lost[route.engine] = outcome
-        else:
+        elif not isinstance(outcome, UnavailableError):
             raise outcome
 
 

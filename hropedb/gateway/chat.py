@@ -1,11 +1,11 @@
-"""A chat request on its way through: read, given its documents, and written again. No network."""
+"""A chat request with `hropedb` options, which is given its documents here. No network."""
 
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import astuple
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, model_validator
 
@@ -14,16 +14,13 @@ from hropedb.errors import InvalidInputError
 from hropedb.export.chunks import Text, given_text, stored_text
 from hropedb.export.prompt import defuse, estimate_tokens
 from hropedb.export.template import Template, check_unicode, chunk_ranges, compose, joined
-from hropedb.gateway.replicas import Step
+from hropedb.gateway.tool_schemas import ToolSpellings
 from hropedb.limits import CHUNKS_PER_REQUEST, GATEWAY_WAIT_MS
 from hropedb.protocol.validation import validate
+from hropedb.traffic.request import Json
 
 if TYPE_CHECKING:
     from hropedb.sdk.database import Database
-
-Json = dict[str, Any]
-
-_ROUTED_STEPS = 2048  # routing runs on the event loop, so it looks at no more of a prompt
 
 # The special tokens of the common model families, for when the operator names no tokenizer.
 _USUAL_SPECIAL = re.compile(
@@ -79,19 +76,21 @@ class Items(NamedTuple):
 
 
 class Chat:
-    """`scope` is the prefix of the caller's token. Callers of different scopes share no state."""
+    """`body` is the request without its `options`. Different tenants share no state."""
 
     def __init__(
-        self, body: object, db: "Database", scope: str, tokenizer: Tokenizer | None
+        self,
+        body: Json,
+        options: object,
+        db: "Database",
+        tenant: str,
+        tokenizer: Tokenizer | None,
+        spellings: ToolSpellings,
     ) -> None:
-        if not isinstance(body, dict):
-            raise InvalidInputError("the body must be a JSON object")
         self._body = dict(body)
-        given = self._body.pop("hropedb", None)
-        self._has_options = given is not None
-        self.options = options = _options({} if given is None else given)
+        self.options = options = _options(options)
         self._template = Template(options.template, options.chunk_template, options.ranking)
-        self._messages = _objects(body.get("messages"), "messages")
+        self._messages = check_messages(body)
         self._tokenizer = tokenizer
         self._texts = _read(options.documents, db)
         self._distinct = {text.fingerprint: text.text for text in self._texts}
@@ -100,50 +99,28 @@ class Chat:
             raise InvalidInputError("documents go into the last user message, and there is none")
         self._turn = users[-1] if self._texts else len(self._messages)
 
-        salt = body.get("cache_salt")
-        if scope:
-            self._body["cache_salt"] = salt = _name(b"cache_salt", [scope, salt]).hex()
-        self._path = [Step(_name(b"", [scope, salt, body.get("model")]), 1, attracts=False)]
+        self._context = _name(b"", [tenant, body.get("cache_salt"), body.get("model")])
         self._tools: dict[str, Json] = {}
         if options.tools and body.get("tools"):
             CHUNKS_PER_REQUEST.check(len(tools := _objects(body["tools"], "tools")))
-            texts = (json.dumps(tool, sort_keys=True) for tool in tools)  # key order must not vary
-            self._tools = {_name(b"", text).hex(): json.loads(text) for text in texts}
+            spelled = (spellings.spell(self._context, tool) for tool in tools)
+            self._tools = {_name(b"", tool).hex(): tool for tool in spelled}
         weights = {name: estimate_tokens(json.dumps(tool)) for name, tool in self._tools.items()}
-        self.tools = Items(_name(self._path[-1].name, "tools"), weights)
+        self.tools = Items(_name(self._context, "tools"), weights)
 
     def documents(self, tool_order: Sequence[str]) -> Items:
         """Settles all that precedes the documents, and returns those that are free to move."""
         if tool_order:
             self._body["tools"] = [self._tools[name] for name in tool_order]
-            self._extend(self._body["tools"])
-        elif self._body.get("tools"):
-            self._extend([self._body["tools"]], attracts=False)
-        for message in self._messages[: self._turn]:
-            self._extend([message], attracts=message.get("role") not in ("system", "developer"))
+        earlier = self._body.get("tools") or None, self._messages[: self._turn]
         free = list(self._distinct.items())[self.options.pin :]
         weights = {fingerprint: estimate_tokens(text) for fingerprint, text in free}
-        return Items(_name(self._path[-1].name, astuple(self._template)), weights)
+        return Items(_name(self._context, [earlier, astuple(self._template)]), weights)
 
-    def finish(self, document_order: Sequence[str]) -> tuple[bytes, list[Step], Json | None]:
-        """The body for the engine, the prompt's steps, and where each document went."""
+    def finish(self, document_order: Sequence[str]) -> tuple[Json, list[Json]]:
+        """The body for the engine, and where each document went."""
         order = [*document_order, *list(self._distinct)[: self.options.pin]]
-        placed = self._insert(order) if order else []
-        self._extend(self._distinct[fingerprint] for fingerprint in order)
-        self._extend(self._messages[self._turn :])
-        try:
-            content = json.dumps(self._body, separators=(",", ":"), allow_nan=False).encode()
-        except (TypeError, ValueError) as error:
-            raise InvalidInputError(f"the body is not JSON: {error}") from error
-        placement = {"documents": placed} if self._has_options else None
-        return content, self._path[:_ROUTED_STEPS], placement
-
-    def _extend(self, values: Iterable[object], attracts: bool = True) -> None:
-        for value in values:
-            text = json.dumps(value, sort_keys=True, ensure_ascii=False, default=repr)
-            self._path.append(
-                Step(_name(self._path[-1].name, text), estimate_tokens(text), attracts)
-            )
+        return self._body, self._insert(order) if order else []
 
     def _insert(self, order: list[str]) -> list[Json]:
         places = {fingerprint: place for place, fingerprint in enumerate(order)}
@@ -188,6 +165,10 @@ class Chat:
         return _USUAL_SPECIAL.sub(lambda found: defuse(found[0], [found[0]]), text)
 
 
+def check_messages(body: Json) -> list[Json]:
+    return _objects(body.get("messages"), "messages")
+
+
 def _options(given: object) -> Options:
     if isinstance(given, dict) and isinstance(given.get("documents"), list):
         CHUNKS_PER_REQUEST.check(len(given["documents"]))
@@ -215,4 +196,6 @@ def _read(documents: list[Document], db: "Database") -> list[Text]:
 
 
 def _name(before: bytes, value: object) -> bytes:
-    return hashlib.sha256(before + json.dumps(value, default=repr).encode()).digest()
+    return hashlib.sha256(
+        before + json.dumps(value, sort_keys=True, default=repr).encode()
+    ).digest()

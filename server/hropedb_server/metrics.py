@@ -12,11 +12,14 @@ from prometheus_client import (
     multiprocess,
 )
 
+from hropedb.gateway import metrics as gateway_metrics
+
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 """Workers that start with this variable set add their counts up."""
 
 _registry = CollectorRegistry()
 ProcessCollector(registry=_registry)
+_registry.register(gateway_metrics.REGISTRY)
 
 _REQUESTS = Histogram(
     "hropedb_request_seconds",

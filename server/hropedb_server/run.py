@@ -21,7 +21,7 @@ from hropedb_server.auth import tokens
 from hropedb_server.background import heap
 from hropedb_server.http.connection import BoundedHttp
 from hropedb_server.settings import Settings, is_loopback
-from hropedb_server.worker import load_engines
+from hropedb_server.worker import load_tokenizer
 
 _KEEP_ALIVE_SECONDS = 75
 
@@ -38,7 +38,8 @@ def check(settings: Settings) -> None:
             context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")
         except OSError as error:
             raise InvalidInputError(f"can't load the TLS certificate and key: {error}") from None
-    load_engines(settings)
+    settings.check_gateway()
+    load_tokenizer(settings)
     if is_loopback(settings.host) or settings.allow_anonymous:
         open_backend(settings.store).close()
     elif not _has_tokens(settings.store):

@@ -15,22 +15,12 @@ if TYPE_CHECKING:
     from hropedb.gateway.relay import Gateway
 
 
-def load_engines(settings: Settings) -> "tuple[Tokenizer | None, Gateway | None]":
-    tokenizer = gateway = None
-    if settings.tokenizer:
-        from hropedb.export import load_tokenizer
+def load_tokenizer(settings: Settings) -> "Tokenizer | None":
+    if not settings.tokenizer:
+        return None
+    from hropedb import export
 
-        tokenizer = load_tokenizer(settings.tokenizer)
-    if settings.engines:
-        from hropedb.gateway.relay import Gateway
-
-        gateway = Gateway(
-            settings.engines,
-            key=settings.engine_key,
-            cache_tokens=settings.engine_cache_tokens,
-            tokenizer=tokenizer,
-        )
-    return tokenizer, gateway
+    return export.load_tokenizer(settings.tokenizer)
 
 
 class Worker:
@@ -39,10 +29,12 @@ class Worker:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.tokenizer, gateway = load_engines(settings)
-        if gateway:
-            self.gateway = gateway
+        self.tokenizer = load_tokenizer(settings)
         self.store = open_store(settings.store)
+        if settings.engines:
+            from hropedb.gateway.relay import Gateway
+
+            self.gateway = Gateway(settings, self.store, self.tokenizer)
         self.requests = self.held_bytes = 0
         self.holding = threading.Lock()
         self.is_draining = False

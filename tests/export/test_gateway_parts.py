@@ -1,7 +1,6 @@
 """The gateway's decisions that depend on timing or load, driven directly."""
 
 import asyncio
-import json
 from contextlib import ExitStack
 
 import pytest
@@ -10,6 +9,7 @@ from hropedb import OnlinePlanner
 from hropedb.gateway.batches import Batcher
 from hropedb.gateway.chat import Chat, Items
 from hropedb.gateway.replicas import Replica, Step, preference
+from hropedb.gateway.tool_schemas import ToolSpellings
 
 NEVER = 10**9
 
@@ -40,7 +40,7 @@ def test_a_full_batch_does_not_wait():
 
 
 def test_a_hot_prefix_spills_over_and_a_system_prompt_does_not_attract():
-    replicas = holder, other = Replica("a", 1000), Replica("b", 1000)
+    replicas = holder, other = Replica("http://a", 1000), Replica("http://b", 1000)
     system, hot = Step(b"system", 100, attracts=False), Step(b"hot", 10)
     with ExitStack() as requests:
         while (chosen := preference(replicas, [system, hot])[0]) is holder:
@@ -51,7 +51,7 @@ def test_a_hot_prefix_spills_over_and_a_system_prompt_does_not_attract():
 
 
 def test_a_replica_remembers_no_more_than_its_cache_holds():
-    replica = Replica("a", 100)
+    replica = Replica("http://a", 100)
     for number in range(50):
         with replica.serving([Step(bytes([number]), 10)]):
             pass
@@ -71,7 +71,7 @@ def test_with_a_tokenizer_exactly_its_special_tokens_are_defused(smol):
 
 
 def sent_content(document, tokenizer):
-    body = {"messages": [{"role": "user", "content": "?"}], "hropedb": {"documents": [document]}}
-    chat = Chat(body, None, "", tokenizer)
-    content, _, _ = chat.finish(list(chat.documents([]).weights))
-    return json.loads(content)["messages"][0]["content"]
+    body = {"messages": [{"role": "user", "content": "?"}]}
+    chat = Chat(body, {"documents": [document]}, None, "", tokenizer, ToolSpellings())
+    sent, _ = chat.finish(list(chat.documents([]).weights))
+    return sent["messages"][0]["content"]

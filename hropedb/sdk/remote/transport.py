@@ -1,9 +1,7 @@
 """Requests to one server: connections, timeouts, retries, and problems turned back into errors."""
 
 import json
-import random
 import re
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeAlias, TypeVar
@@ -15,6 +13,7 @@ from hropedb import forking, limits
 from hropedb.errors import AccessError, HropeError, InvalidInputError, UnavailableError
 from hropedb.protocol import wire
 from hropedb.protocol.checks import check_name
+from hropedb.protocol.retries import TransientError, is_this_machine, retry
 from hropedb.rope.content import utf8
 
 T = TypeVar("T")
@@ -25,13 +24,6 @@ Body: TypeAlias = bytes | Callable[[], Iterable[bytes]] | None
 _RETRY_SECONDS = 15.0
 _FIRST_CONTACT_SECONDS = 0.5  # a wrong address should not take long to find out
 _UPKEEP_SECONDS = 6 * 3600.0
-_LOOPBACK = re.compile(r"localhost|127(\.\d+){3}|::1")
-
-
-class _PassingError(UnavailableError):
-    """Worth another try, after at least `wait_seconds`."""
-
-    wait_seconds = 0.0
 
 
 def doc_path(route: str, doc: str) -> str:
@@ -68,7 +60,7 @@ class Transport:
 
     def reset_after_fork(self) -> None:
         # Loading certificates is slow, and a proxy's loopback is not ours.
-        is_plain, is_near = self._address.scheme == "http", _LOOPBACK.fullmatch(self._address.host)
+        is_plain, is_near = self._address.scheme == "http", is_this_machine(self._address.host)
         self._client = httpx.Client(
             verify=False if is_plain else httpx.create_ssl_context(),
             trust_env=not is_near,
@@ -109,19 +101,14 @@ class Transport:
         return self.retrying(attempt, 0 if is_upkeep else _RETRY_SECONDS)
 
     def retrying(self, attempt: Callable[[], T], patience_seconds: float = _RETRY_SECONDS) -> T:
-        failed_at, pause = 0.0, 0.02
-        while True:
-            try:
-                return attempt()
-            except _PassingError as error:
-                patience = patience_seconds if self._has_answered else _FIRST_CONTACT_SECONDS
-                wait = error.wait_seconds + random.uniform(0, pause)
-                failed_at = failed_at or time.monotonic()
-                spent = time.monotonic() + wait - failed_at
-                if spent >= min(patience, patience_seconds, self._timeout):
-                    raise UnavailableError(str(error)) from error.__cause__
-            time.sleep(wait)
-            pause = min(2 * pause, 2)
+        def patience(_: TransientError) -> float:
+            most = min(patience_seconds, self._timeout)
+            return most if self._has_answered else min(most, _FIRST_CONTACT_SECONDS)
+
+        try:
+            return retry(attempt, patience)
+        except TransientError as error:
+            raise UnavailableError(str(error)) from error.__cause__
 
     def open(
         self,
@@ -168,15 +155,13 @@ class Transport:
         try:
             yield
         except httpx.TimeoutException as error:
-            raise _PassingError(f"{self.url} did not answer in {self._timeout:g} s") from error
+            raise TransientError(f"{self.url} did not answer in {self._timeout:g} s") from error
         except httpx.RequestError as error:
-            raise _PassingError(f"can't reach {self.url}: {error or 'it hung up'}") from error
+            raise TransientError(f"can't reach {self.url}: {error or 'it hung up'}") from error
 
     def _refusal(self, response: httpx.Response) -> HropeError:
         status, known = response.status_code, wire.decode_error(self.read(response))
         message = str(known or f"{self.url} answered {status} {response.reason_phrase}")
         if status not in (408, 429, 502, 503, 504):
             return known or (AccessError if status in (401, 403) else UnavailableError)(message)
-        passing, wait = _PassingError(message), response.headers.get("retry-after", "")
-        passing.wait_seconds = float(wait) if wait.isdecimal() else 0.0
-        return passing
+        return TransientError(message, response.headers.get("retry-after", ""))

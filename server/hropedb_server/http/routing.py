@@ -81,7 +81,7 @@ class Endpoint(APIRoute):
         takes: Any = None,
         headers: Mapping[str, str] | None = None,
         is_slow: bool = False,
-        api_error: Callable[[HropeError], Mapping[str, object]] | None = None,
+        api_error: Callable[[Call, HropeError], Mapping[str, object]] | None = None,
     ) -> None:
         self._handler, self._right, self._statuses = handler, right, statuses
         self._method, self._is_slow, self._api_error = method, is_slow, api_error
@@ -190,7 +190,7 @@ class Endpoint(APIRoute):
         return result if isinstance(result, Response) else call.reply(result, self._statuses[0])
 
     async def _refusal(self, call: Call, error: HropeError) -> Response:
-        members = self._api_error(error) if self._api_error else {}
+        members = self._api_error(call, error) if self._api_error else {}
         if isinstance(error, MergeConflictError):  # whose report may be large
             return await call.compute(partial(problem_response, error, members))
         return problem_response(error, members)
@@ -233,6 +233,7 @@ def _signature(path: str, query: Any, body: Any) -> Callable[..., None]:
     """A function that is never called, with a route's parameters as FastAPI reads them."""
     kinds = {
         "doc": Annotated[str, _DOC] if "{doc}" in path else None,
+        "id": Annotated[str, fastapi.Path()] if "{id" in path else None,
         "query": query and Annotated[query, fastapi.Query()],
         "body": None if isinstance(body, list | None) else Annotated[body, fastapi.Body()],
     }
