@@ -25,7 +25,7 @@ class _Database(Protocol):
     def close(self) -> None: ...
 
 
-def _open(location: Path | str) -> _Database:
+def _open(location: object) -> _Database:
     if isinstance(location, Path):
         return SqliteFile(location)
     from hropedb.catalog.postgres import PostgresTables

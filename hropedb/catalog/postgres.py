@@ -1,6 +1,7 @@
 """The catalog as tables beside those of a PostgreSQL store, which all servers share."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import TypeVar
 from weakref import finalize
 
@@ -13,7 +14,9 @@ from hropedb import forking
 from hropedb.catalog import tables
 from hropedb.catalog.forks import blocking_fork
 from hropedb.errors import UnavailableError
-from hropedb.storage.postgres import connections, schema
+from hropedb.storage.postgres import connection as driver
+from hropedb.storage.postgres import schema
+from hropedb.storage.postgres.pool import Server
 from hropedb_migrations import CATALOG
 
 T = TypeVar("T")
@@ -27,8 +30,9 @@ DROP TABLE IF EXISTS {", ".join(_TABLES)}"""
 
 
 class PostgresTables:
-    def __init__(self, url: str) -> None:
-        self._server = connections.Server(url)
+    def __init__(self, server: object) -> None:
+        assert isinstance(server, Server)
+        self._server = server
         self._is_upgraded = False
         self.reset_after_fork()
         forking.watch(self)
@@ -40,13 +44,13 @@ class PostgresTables:
             paramstyle="format",
             pool_size=_POOL_SIZE,
             max_overflow=0,
-            pool_timeout=connections.WAIT_SECONDS,
+            pool_timeout=self._server.timeout_seconds,
             pool_pre_ping=True,
             hide_parameters=True,
         )
         finalize(self, self._engine.dispose)
 
-    def _connect(self) -> connections.Connection:
+    def _connect(self) -> driver.Connection:
         connection = self._server.connect()
         connection.autocommit = False
         return connection
@@ -68,8 +72,11 @@ class PostgresTables:
         level = "READ COMMITTED" if write else "REPEATABLE READ"
         try:
             with self._engine.begin() as connection:
-                connection.exec_driver_sql(f"SET TRANSACTION ISOLATION LEVEL {level}")
-                return work(connection)
+                link = connection.connection.driver_connection
+                assert isinstance(link, driver.Connection)
+                link.start_transaction(level)
+                with link.without_timeouts() if write else nullcontext():  # a rebuild is long
+                    return work(connection)
         except PoolTimeoutError:
             raise UnavailableError(f"the catalog at {self._server.name} is busy") from None
 

@@ -13,22 +13,46 @@ Hazards:
   reusing pages. Uploads and streamed reads hold a pin between their transactions instead.
 """
 
+import os
 import re
 
 from hropedb.errors import InvalidInputError
 from hropedb.storage.backend import Backend
+from hropedb.storage.paths import user_path
+
+_POSTGRES_URL = re.compile(r"postgres(ql)?(\+\w+)?://", re.IGNORECASE)
+# Such as `jdbc:postgresql://`, a URL in quotes, or one whose slashes `pathlib` has joined.
+_OTHER_URL = re.compile(r"""[\s'"]*[\w+:]+://|(postgres[\w+]*|https?):/""", re.IGNORECASE)
+_KEYWORD_STRING = re.compile(
+    r"[\s'\"]*(host(addr)?|dbname|service|password)\s*="
+    r"|[^/]*[\s;](host(addr)?|dbname|database|user|password|pwd|port)\s*=",
+    re.IGNORECASE,
+)
 
 
-def open_backend(location: str, create: bool = True) -> Backend:
-    if location.startswith(("postgresql://", "postgres://")):
+def open_backend(location: str, create: bool = True, timeout_seconds: float = 60) -> Backend:
+    """Opens a folder, or a PostgreSQL URL. The timeout is the longest silence of that server."""
+    if _POSTGRES_URL.match(location):
         from hropedb.storage.postgres import PostgresBackend
 
-        return PostgresBackend(location, create)
-    if not location or re.match(r"[\w+]+://", location):
-        scheme = location.partition("://")[0]
-        raise InvalidInputError(
-            f"a store is a folder, or an http or postgresql URL, not {scheme!r}"
-        )
+        return PostgresBackend(location, create, timeout_seconds)
+    _check_is_folder(location)
     from hropedb.storage.folder import FolderBackend
 
     return FolderBackend(location, create)
+
+
+def _check_is_folder(location: str) -> None:
+    """A database's address must not become a folder's name, least of all with its password."""
+    if (url := _OTHER_URL.match(location)) or not location:
+        scheme = url[0].rstrip(":/") if url else ""
+        problem = f"a store is a folder, or an http or postgresql URL, not {scheme!r}"
+    elif _KEYWORD_STRING.match(location):
+        problem = (
+            "the store's location looks like a string of connection keywords. Write it as "
+            "postgresql://USER:PASSWORD@HOST:PORT/DATABASE, or begin a folder's name with ./"
+        )
+    else:
+        return
+    if not (location and os.path.isfile(user_path(location) / "data.mdb")):  # noqa: PTH113
+        raise InvalidInputError(problem)

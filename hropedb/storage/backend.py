@@ -148,8 +148,8 @@ class Backend(Protocol):
     single_writer: bool
     """Whether writes run one at a time, whatever they lock."""
 
-    catalog_location: Path | str
-    """The SQLite file, or the PostgreSQL URL, of the catalog."""
+    catalog_location: object
+    """The `Path` of the catalog's SQLite file, or the `Server` that has its PostgreSQL tables."""
 
     def read(self, work: Callable[[Reader], T]) -> T:
         """Runs `work` in a read transaction. It may be retried, and must not start another."""

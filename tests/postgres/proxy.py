@@ -1,4 +1,4 @@
-"""A relay on loopback that counts round trips to PostgreSQL, and can lose an answer."""
+"""A relay on loopback that counts round trips to PostgreSQL, and can lose or withhold answers."""
 
 import socket
 import socketserver
@@ -20,6 +20,8 @@ class Proxy(socketserver.ThreadingTCPServer):
         self.trips = 0
         self.cut_at_trip = None
         """The server does the work of that trip, and the client never hears of its end."""
+        self.freeze_at_trip = None
+        """From the end of that trip on, that connection stays open and silent."""
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -54,5 +56,7 @@ class _Relay(socketserver.StreamRequestHandler):
                     self.server.trips += 1
                     if self.server.trips == self.server.cut_at_trip:
                         break
+                    if self.server.trips == self.server.freeze_at_trip:
+                        return
                 self.connection.sendall(message)
             self.connection.shutdown(socket.SHUT_RDWR)

@@ -12,7 +12,7 @@ import psycopg
 import pytest
 
 import hropedb
-from hropedb.storage.postgres import connections
+from hropedb.storage.postgres import pool
 from tests.backends.postgres import own_cluster
 
 
@@ -116,11 +116,14 @@ def test_a_closed_store_says_so(one):
 
 
 def test_a_full_pool_is_an_error_and_not_a_hang(url, monkeypatch):
-    monkeypatch.setattr(connections, "POOL_SIZE", 1)
-    monkeypatch.setattr(connections, "WAIT_SECONDS", 0.01)
+    monkeypatch.setattr(pool, "POOL_SIZE", 1)
+    hropedb.connect(url).close()
     with hropedb.connect(url) as db:
-        pool = db._service.backend._pool
-        with pool.connection(), pytest.raises(hropedb.UnavailableError, match="busy"):
+        db._service.backend._server.timeout_seconds = 1
+        with (
+            db._service.backend._pool.connection(),
+            pytest.raises(hropedb.UnavailableError, match="busy"),
+        ):
             db.docs()
         assert db.docs() == []
 

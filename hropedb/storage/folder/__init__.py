@@ -39,7 +39,7 @@ class FolderBackend:
         if not create and not (self._folder / DATA_FILE).exists():
             raise NotFoundError(f"there is no store at {location}")
         _make_folder(self._folder)
-        self.catalog_location: Path | str = self._folder / CATALOG_FILE
+        self.catalog_location: object = self._folder / CATALOG_FILE
         self._lookups = LookupCache()
         self._shared: Environment | None = registry.acquire(self._folder)
         self._release = weakref.finalize(self, registry.release, self._shared)

@@ -12,7 +12,8 @@ from hropedb.errors import InvalidInputError, UnavailableError
 from hropedb.storage.backend import Places, Reader, Writer
 from hropedb.storage.postgres import locks as locking
 from hropedb.storage.postgres import schema
-from hropedb.storage.postgres.connections import Pool, Server
+from hropedb.storage.postgres.connection import NoAnswerError
+from hropedb.storage.postgres.pool import Pool, Server
 from hropedb.storage.postgres.reader import PostgresReader
 from hropedb.storage.postgres.session import BEGIN_READ, Session
 from hropedb.storage.postgres.swap import Swap, Swaps
@@ -27,9 +28,9 @@ _COLLECTOR_LOCK = f"{int.from_bytes(b'hro') << 32} + 'hropedb_store'::regclass::
 class PostgresBackend:
     single_writer = False
 
-    def __init__(self, url: str, create: bool = True) -> None:
-        self.catalog_location: Path | str = url
-        self._server = Server(url)
+    def __init__(self, url: str, create: bool, timeout_seconds: float) -> None:
+        self._server = Server(url, timeout_seconds)
+        self.catalog_location: object = self._server
         self._pool = Pool(self._server)
         self._swaps = Swaps()
         try:
@@ -56,7 +57,7 @@ class PostgresBackend:
                     is_clash = isinstance(
                         error, errors.DeadlockDetected | errors.SerializationFailure
                     )
-                    if not (retries and (is_lost or is_clash)):
+                    if isinstance(error, NoAnswerError) or not (retries and (is_lost or is_clash)):
                         raise self._server.translate(error) from None
                     retries -= 1
 
@@ -117,16 +118,19 @@ class PostgresBackend:
 
     @contextmanager
     def collecting(self) -> Iterator[None]:
-        """An advisory lock, since a row lock's open transaction would hold up vacuum."""
+        """An advisory lock, in a transaction that has no snapshot and so holds up no vacuum.
+
+        The commit fails if the lock was lost meanwhile, in which case no report can be trusted.
+        """
         self._run(locking.sweep)
-        with self._server.translating(), closing(self._server.connect()) as connection:
-            connection.execute(
-                "SET statement_timeout = 0; SET lock_timeout = 0; SET idle_session_timeout = 0;"
-                f"SELECT pg_advisory_lock({_COLLECTOR_LOCK})"
-            )
+        with (
+            self._server.translating(),
+            closing(self._server.connect()) as connection,
+            connection.configured_transaction(),
+        ):
+            with connection.without_timeouts():
+                connection.execute(f"SELECT pg_advisory_xact_lock({_COLLECTOR_LOCK})")
             yield
-            # Fails if the lock was lost meanwhile, in which case no report can be trusted.
-            connection.execute(f"SELECT pg_advisory_unlock({_COLLECTOR_LOCK})")
 
     def check_keys(self) -> None:
         """PostgreSQL checks its own pages, in a cluster that has data checksums."""

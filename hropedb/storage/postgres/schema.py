@@ -4,15 +4,22 @@ import time
 from contextlib import closing
 
 from hropedb.errors import InvalidInputError, NotFoundError, UnavailableError
-from hropedb.storage.postgres.connections import WAIT_SECONDS, Connection, Server
+from hropedb.storage.postgres.connection import Connection
+from hropedb.storage.postgres.pool import Server
 from hropedb.storage.records import FORMAT_VERSION
 from hropedb_migrations import STORE, MigrationSeries
 
+_OLDER_TRANSACTIONS_WAIT_SECONDS = 60
 _MIGRATION_LOCK = int.from_bytes(b"hropedb")
 
 TABLES = """
 SELECT oid::regclass AS name FROM pg_class WHERE relkind = 'r' AND starts_with(relname, 'hropedb_')
 AND relnamespace = (SELECT relnamespace FROM pg_class WHERE oid = 'hropedb_store'::regclass)"""
+_TABLES_WITH_INDEX = f"""
+SELECT name, (
+    SELECT quote_ident(relname) FROM pg_index JOIN pg_class ON oid = indexrelid
+    WHERE indrelid = name AND indisprimary)
+FROM ({TABLES}) tables"""
 _OLDER_TRANSACTIONS = """
 SELECT FROM pg_stat_activity WHERE datname = current_database() AND usesysid IS NOT NULL
 AND age(backend_xmin) >= age(%s::xid)"""
@@ -38,48 +45,63 @@ def _is_current(server: Server, connection: Connection, series: MigrationSeries)
 def upgrade(server: Server, series: MigrationSeries, first: str = "") -> None:
     """Of the servers that start together, one migrates while the rest wait. `first` is SQL."""
     with closing(server.connect()) as connection:
-        if _is_current(server, connection, series) and not first:
-            return
+        with connection.configured_transaction():
+            if _is_current(server, connection, series) and not first:
+                return
         from sqlalchemy import NullPool, create_engine
 
-        connection.execute("SELECT pg_advisory_lock(%s)", [_MIGRATION_LOCK])
         connection.autocommit = False
         engine = create_engine(
             "postgresql+psycopg://", creator=lambda: connection, poolclass=NullPool
         )
         with engine.begin() as transaction:
-            if first:
-                transaction.exec_driver_sql(first)
-            series.upgrade(transaction)
+            connection.start_transaction()
+            with connection.without_timeouts():
+                connection.execute(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK}); {first}")
+                series.upgrade(transaction)
 
 
 def open_store(server: Server, connection: Connection, create: bool) -> None:
-    version = _only_value(connection, "hropedb_store", "format")
-    if version is None and not create:
-        raise NotFoundError(f"there is no store at {server.name}")
-    if version not in (None, FORMAT_VERSION):
-        raise InvalidInputError(
-            f"{server.name} is a store of format {version}, and this hropedb reads format "
-            f"{FORMAT_VERSION}: upgrade hropedb"
-        )
+    """Checks the store's format, and makes or upgrades its tables."""
+    with connection.configured_transaction():
+        version = _only_value(connection, "hropedb_store", "format")
+        if version is None and not create:
+            raise NotFoundError(f"there is no store at {server.name}")
+        if version not in (None, FORMAT_VERSION):
+            raise InvalidInputError(
+                f"{server.name} is a store of format {version}, and this hropedb reads format "
+                f"{FORMAT_VERSION}: upgrade hropedb"
+            )
+        is_current = _is_current(server, connection, STORE)
     if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
         raise InvalidInputError(f"{server.name} has the encoding {encoding}, and must have UTF8")
-    if not _is_current(server, connection, STORE):
+    if not is_current:
         upgrade(server, STORE)
 
 
 def rewrite_tables(connection: Connection) -> None:
-    """VACUUM FULL copies the rows that any open transaction can see, so those must end first."""
+    """Copies each table without its dead rows.
+
+    CLUSTER does the same as VACUUM FULL, but can run in a transaction, which is the only place
+    where `statement_timeout` can be lifted behind a pooler.
+    """
+    _wait_for_older_transactions(connection)
+    with connection.configured_transaction():
+        [(schema,)] = connection.execute("SELECT quote_ident(current_schema())").fetchall()
+        tables = connection.execute(_TABLES_WITH_INDEX).fetchall()
+    for table, index in tables:
+        if index:
+            with connection.configured_transaction(), connection.without_timeouts():
+                connection.execute(f"CLUSTER {table} USING {index}; ANALYZE {table}")
+        else:  # it has one row
+            connection.execute(f"VACUUM (FULL, ANALYZE) {schema}.{table}")
+
+
+def _wait_for_older_transactions(connection: Connection) -> None:
+    """A rewrite copies the dead rows that any open transaction can still see."""
     [(now,)] = connection.execute("SELECT pg_current_xact_id()::xid::text").fetchall()
-    deadline = time.monotonic() + WAIT_SECONDS
+    deadline = time.monotonic() + _OLDER_TRANSACTIONS_WAIT_SECONDS
     while connection.execute(_OLDER_TRANSACTIONS, [now]).rowcount:
         if time.monotonic() > deadline:
             raise UnavailableError("compact needs the database's older transactions to end")
         time.sleep(0.02)
-    refusals: list[str | None] = []
-    connection.add_notice_handler(lambda notice: refusals.append(notice.message_primary))
-    connection.execute("SET client_min_messages = warning")
-    for (table,) in connection.execute(TABLES).fetchall():
-        connection.execute(f"VACUUM (FULL, ANALYZE) {table}")
-        if refusals:
-            raise UnavailableError(f"compact was refused: {refusals[0]}")

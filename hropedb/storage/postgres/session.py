@@ -12,10 +12,10 @@ from weakref import WeakKeyDictionary
 from psycopg import OperationalError
 from psycopg.adapt import Transformer
 from psycopg.errors import error_from_result
-from psycopg.pq import ConnStatus, ExecStatus, Format
+from psycopg.pq import ConnStatus, ExecStatus, Format, TransactionStatus
 from psycopg.pq.abc import PGresult
 
-from hropedb.storage.postgres.connections import Connection
+from hropedb.storage.postgres.connection import Connection
 
 Rows: TypeAlias = list[tuple[Any, ...]]
 Statement: TypeAlias = tuple[Any, ...]
@@ -42,7 +42,7 @@ class Session:
     """`queue` holds a statement back, and `query` sends all of them in one round trip."""
 
     def __init__(self, connection: Connection) -> None:
-        self._link = connection.pgconn
+        self._connection, self._link = connection, connection.pgconn
         self._prepared = _prepared.setdefault(connection, {})
         self._decoder = Transformer(connection)
         self._waiting: list[Statement] = []
@@ -59,7 +59,20 @@ class Session:
 
     def query_all(self, *queries: Statement) -> list[Rows]:
         statements, self._waiting = [*self._waiting, *queries], []
+        if self._connection.local_settings:
+            statements = list(self._with_local_settings(statements))
         return list(map(self._rows, self._exchange(statements)[-len(queries) :]))
+
+    def _with_local_settings(self, statements: list[Statement]) -> Iterator[Statement]:
+        """Puts them at the start of each transaction, whether or not it has a BEGIN."""
+        is_due = self._link.transaction_status == TransactionStatus.IDLE
+        for statement in statements:
+            if statement[0] in (BEGIN_READ, BEGIN_WRITE):
+                is_due = True
+            elif is_due:
+                yield (self._connection.local_settings,)
+                is_due = False
+            yield statement
 
     def _rows(self, result: PGresult) -> Rows:
         if not result.ntuples:
@@ -73,14 +86,16 @@ class Session:
         link.enter_pipeline_mode()
         preparing: list[str | None] = []  # for each result to come, the SQL that it prepares
         for sql, *values in statements:
-            if not (name := self._prepared.get(sql) or new.get(sql)):
-                name = new[sql] = b"hropedb_%d" % next(_serial)
-                link.send_prepare(name, sql.encode())
-                preparing.append(sql)
             encoded = list(map(_encode, values))
-            link.send_query_prepared(
-                name, [data for data, _ in encoded], [form for _, form in encoded], Format.BINARY
-            )
+            data, formats = [item for item, _ in encoded], [form for _, form in encoded]
+            if self._connection.local_settings:  # the next transaction may get another backend
+                link.send_query_params(sql.encode(), data, None, formats, Format.BINARY)
+            else:
+                if not (name := self._prepared.get(sql) or new.get(sql)):
+                    name = new[sql] = b"hropedb_%d" % next(_serial)
+                    link.send_prepare(name, sql.encode())
+                    preparing.append(sql)
+                link.send_query_prepared(name, data, formats, Format.BINARY)
             preparing.append(None)
         link.pipeline_sync()
         answers = []
@@ -95,10 +110,10 @@ class Session:
         """Yields results up to the first error, and raises that once the pipeline is drained."""
         link, failure = self._link, None
         while link.flush():
-            self._wait(select.POLLIN | select.POLLOUT)
+            self._connection.wait_for_socket(select.POLLIN | select.POLLOUT)
         while link.status == ConnStatus.OK:
             while link.is_busy():
-                self._wait(select.POLLIN)
+                self._connection.wait_for_socket(select.POLLIN)
             if (result := link.get_result()) is None:
                 continue
             if result.status == ExecStatus.PIPELINE_SYNC:
@@ -112,9 +127,3 @@ class Session:
             failure = failure or OperationalError("the connection is lost")
         if failure:
             raise failure
-
-    def _wait(self, events: int) -> None:
-        poll = select.poll()
-        poll.register(self._link.socket, events)
-        poll.poll()
-        self._link.consume_input()

@@ -1,78 +1,71 @@
 """Connections to one database: made on demand, pooled, and never shared with a child of fork()."""
 
+import math
 import os
-import re
+import select
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any, TypeAlias
 from weakref import WeakSet, finalize
 
 import psycopg
-from psycopg import errors
-from psycopg.conninfo import conninfo_to_dict
+from psycopg import errors, sql
 from psycopg.pq import TransactionStatus
 
 from hropedb import forking
 from hropedb.errors import CorruptionError, HropeError, InvalidInputError, UnavailableError
-
-Connection: TypeAlias = psycopg.Connection[tuple[Any, ...]]
+from hropedb.storage.postgres import location
+from hropedb.storage.postgres.connection import Connection
 
 POOL_SIZE = 16
-WAIT_SECONDS = 60
 
-_DEFAULTS = {
-    "connect_timeout": "10",
-    "fallback_application_name": "hropedb",
-    "keepalives_idle": "30",
-    "keepalives_interval": "10",
-    "keepalives_count": "3",
-}
+_MAX_TIMEOUT_SECONDS = 2_000_000  # PostgreSQL and poll() count milliseconds in 31 bits
 
-# A host that vanishes or freezes must not keep its locks, and a write that returns is on disk.
-_SETTINGS = """
-SET jit = off;
-SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3;
-SET idle_in_transaction_session_timeout = '10min';
-SELECT set_config('synchronous_commit', 'on', false)
-WHERE current_setting('synchronous_commit') = 'off'
-"""
+# A host that vanishes or freezes must not keep its locks.
+_KEEPALIVES = {"keepalives_idle": "30", "keepalives_interval": "10", "keepalives_count": "3"}
+_SETTINGS = {"jit": "off", "idle_in_transaction_session_timeout": "10min"}
 
 # Every statement of the store's is a look-up by index, so one plan fits it at any size.
-_POOL_SETTINGS = f"""
-SET lock_timeout = '{WAIT_SECONDS}s';
-SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET enable_bitmapscan = off
-"""
-
-
-def _parse(url: str) -> dict[str, Any]:
-    """A malformed URL is never quoted, since any part of it may be the password."""
-    with suppress(psycopg.Error, ValueError):
-        parts = conninfo_to_dict(url)
-        has_stray_at = re.match(r"\w+://[^@/]*[@/][^?]*@", url)
-        if not has_stray_at and re.fullmatch(r"[0-9,]*", str(parts.get("port", ""))):
-            return parts
-    raise InvalidInputError(
-        "the PostgreSQL URL is malformed. The form is postgresql://USER:PASSWORD@HOST:PORT/DATABASE"
-        "?OPTION=VALUE, with any of @ / ? % in a part written as %40 %2F %3F %25"
-    )
+_PLANNER_SETTINGS = {
+    "plan_cache_mode": "force_generic_plan",
+    "enable_seqscan": "off",
+    "enable_bitmapscan": "off",
+}
 
 
 class Server:
-    """Makes connections to one database, and translates its errors."""
+    """Makes connections to one store, and translates their errors."""
 
-    def __init__(self, url: str) -> None:
-        self._parts = {**_DEFAULTS, **_parse(url), "client_encoding": "UTF8"}
-        host, port, database = (self._parts.get(part) for part in ("host", "port", "dbname"))
-        self.name = f"postgresql://{host or ''}{f':{port}' if port else ''}/{database or ''}"
+    def __init__(self, url: str, timeout_seconds: float) -> None:
+        if not isinstance(timeout_seconds, int | float) or not timeout_seconds > 0:
+            raise InvalidInputError(
+                f"timeout must be a number of seconds above 0, not {timeout_seconds!r}"
+            )
+        self.timeout_seconds = min(timeout_seconds, _MAX_TIMEOUT_SECONDS)
+        self._location = location.parse(url)
+        self.name = self._location.name
+        self._schema: str | None = None
         self._open: WeakSet[Connection] = WeakSet()
         forking.watch(self)
 
-    def connect(self) -> Connection:
-        connection = psycopg.connect(**self._parts, autocommit=True, prepare_threshold=None)
+    def connect(self, extra_settings: Mapping[str, str] = {}) -> Connection:
+        """A connection in autocommit mode, whose search path is the store's schema alone."""
+        parameters = {
+            "connect_timeout": math.ceil(min(self.timeout_seconds, 10)),
+            "fallback_application_name": "hropedb",
+            **_KEEPALIVES,
+            **self._location.parameters,
+            "client_encoding": "UTF8",
+        }
+        connection = Connection.connect(**parameters, autocommit=True, prepare_threshold=None)
+        connection.timeout_seconds = self.timeout_seconds
         self._open.add(connection)
         try:
-            connection.execute(_SETTINGS)
+            self._schema = self._schema or self._location.find_schema(connection)
+            settings = {"search_path": sql.Identifier(self._schema).as_string(), **_SETTINGS}
+            if not (is_pooled := connection.is_behind_pooler()):
+                settings |= {f"tcp_{name}": value for name, value in _KEEPALIVES.items()}
+            connection.configure({**settings, **extra_settings}, is_local=is_pooled)
         except BaseException:
             connection.close()
             raise
@@ -110,6 +103,17 @@ def _close_all(connections: list[Connection]) -> None:
             connections.pop().close()
 
 
+def _roll_back(connection: Connection) -> None:
+    """psycopg's own `rollback` may drop the prepared statements."""
+    link = connection.pgconn
+    link.send_query(b"ROLLBACK")
+    while True:
+        while link.is_busy():
+            connection.wait_for_socket(select.POLLIN)
+        if link.get_result() is None:
+            return
+
+
 class Pool:
     """Has no thread of its own, so a failure to connect reaches the caller at once, by name."""
 
@@ -131,16 +135,16 @@ class Pool:
             raise UnavailableError(f"the connection to {self._server.name} is closed")
         with suppress(IndexError):
             return self._idle.pop()
+        # A wait for a lock ends first, with an error that says so and leaves the connection open.
+        lock_timeout = f"{math.ceil(900 * self._server.timeout_seconds)}ms"
         with self._server.translating():
-            connection = self._server.connect()
-            connection.execute(_POOL_SETTINGS)
-        return connection
+            return self._server.connect({**_PLANNER_SETTINGS, "lock_timeout": lock_timeout})
 
     @contextmanager
     def connection(self) -> Iterator[Connection]:
         """Whatever transaction the block leaves open is rolled back."""
         free = self._free
-        if not free.acquire(timeout=WAIT_SECONDS):
+        if not free.acquire(timeout=self._server.timeout_seconds):
             raise UnavailableError(f"all {POOL_SIZE} connections to {self._server.name} are busy")
         try:
             connection = self._take()
@@ -156,7 +160,7 @@ class Pool:
         is_open = link.transaction_status in (TransactionStatus.INTRANS, TransactionStatus.INERROR)
         if is_open and not link.pipeline_status:
             with suppress(psycopg.Error):
-                link.exec_(b"ROLLBACK")  # psycopg's own may drop the prepared statements
+                _roll_back(connection)
         if link.transaction_status == TransactionStatus.IDLE and not link.pipeline_status:
             self._idle.append(connection)
             if not self._is_closed:
