@@ -35,6 +35,7 @@ class Space(IntEnum):
     RETENTION = 4
     TOKENS = 5
     ORPHANS = 6
+    EXPIRING = 16
 
 
 class Search(Enum):

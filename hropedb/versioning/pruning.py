@@ -17,9 +17,15 @@ from hropedb.storage.backend import Backend, Reader, Writer
 from hropedb.storage.nodes import Nodes
 from hropedb.storage.records import NO_NOTE, Document, Ref, now_us
 from hropedb.storage.scratch import Scratch
-from hropedb.versioning import idempotency, orphans
+from hropedb.versioning import expiring, idempotency, orphans
 from hropedb.versioning.apply import delete_if_bare
-from hropedb.versioning.retention import DEFAULT_UNDO_WINDOW, MICROSECOND, load_rules, rule_for
+from hropedb.versioning.retention import (
+    DEFAULT_UNDO_WINDOW,
+    MICROSECOND,
+    RECORDING_AUTHOR,
+    load_rules,
+    rule_for,
+)
 from hropedb.versioning.view import Walk
 
 _KEPT, _KEPT_WITH_ANCESTORS = b"k", b"a"
@@ -32,6 +38,7 @@ def collect_garbage(backend: Backend, nodes: Nodes, dry_run: bool) -> GcReport:
         pruner.run()
         if not dry_run:
             idempotency.drop_expired(backend)
+            expiring.drop_expired(backend)
             orphans.forget_dropped(backend)
         freed = collector.collect(backend, nodes, dry_run, pruner.is_doomed)
     return GcReport(pruner.branches, pruner.snapshots, freed.nodes, freed.size_bytes)
@@ -48,9 +55,16 @@ class _Survivors:
     def _ago(self, span: timedelta | None) -> int:
         return 0 if span is None else self._time_us - span // MICROSECOND
 
-    def is_idle(self, ref: Ref) -> bool:
-        is_branch = ref.snapshot is not None and not ref.is_tag
-        return is_branch and ref.name != "main" and ref.time_us < self._ago(self._rule.max_idle)
+    def is_idle(self, reader: Reader, ref: Ref) -> bool:
+        """The head of a recorded conversation holds all of it, so it must expire like the rest."""
+        rule = self._rule
+        if ref.snapshot is None or ref.is_tag:
+            return False
+        if ref.name != "main":
+            return ref.time_us < self._ago(rule.max_idle)
+        spans = (rule.max_idle, None if rule.keep_last else rule.max_age)
+        head = ref.time_us < max(map(self._ago, spans)) and reader.snapshot(self.doc, ref.snapshot)
+        return bool(head and head.note.author == RECORDING_AUTHOR)
 
     def __contains__(self, key: str) -> bool:
         return key[:32].encode() in self._marks
@@ -61,7 +75,7 @@ class _Survivors:
             since_us = int(self._marks.get(seen) or 0)
             if ref.time_us == since_us:
                 continue
-            if ref.snapshot and not (without_idle and self.is_idle(ref)):
+            if ref.snapshot and not (without_idle and self.is_idle(reader, ref)):
                 self._mark_from(reader, ref.snapshot)
                 if ref.snapshot not in self:
                     raise CorruptionError(
@@ -125,7 +139,7 @@ class _Pruner:
 
     def _prune(self, doc: Document, marks: Scratch) -> None:
         rule = rule_for(self._rules, doc.name)
-        if rule.max_idle is not None:
+        if rule.max_idle is not None or rule.max_age is not None:
             self._expire_branches(_Survivors(doc, rule, now_us(), marks))
         survivors = _Survivors(doc, rule, now_us(), marks)
         self._backend.read(
@@ -148,7 +162,11 @@ class _Pruner:
             delete_if_bare(writer, doc)
             return True
 
-        for ref in filter(survivors.is_idle, paging.refs(self._backend.read, doc)):
+        def idle(reader: Reader) -> list[Ref]:
+            refs = paging.refs(paging.within(reader), doc)
+            return [ref for ref in refs if survivors.is_idle(reader, ref)]
+
+        for ref in self._backend.read(idle):
             self.branches += self._dry_run or self._backend.write(
                 partial(expire, ref=ref), [doc.name]
             )

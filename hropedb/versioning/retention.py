@@ -13,6 +13,8 @@ from hropedb.storage.records import pack, unpack
 
 DEFAULT_UNDO_WINDOW = timedelta(days=7)
 MICROSECOND = timedelta(microseconds=1)
+RECORDING_AUTHOR = "hropedb gateway"
+"""Of the snapshots that hold recorded exchanges. Retention may drop even such a `main`."""
 
 
 def load_rules(reader: Reader) -> dict[str, Retention]:
