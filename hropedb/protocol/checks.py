@@ -14,6 +14,10 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _BAD_SEGMENT = re.compile(r"(?:^|/)(\.{0,2})(?:/|$)")
 _PLAIN = re.compile(r"[\w-]{1,64}(?:/[\w-]{1,64}){0,2}")  # most names, which need no more checks
 _ID = re.compile(r"[0-9a-fA-F]{8,}")
+_CONTAINERS = dict, list, tuple
+_encode_json = json.JSONEncoder(
+    ensure_ascii=False, separators=(",", ":"), allow_nan=False, check_circular=False
+).encode
 
 
 def looks_like_id(text: str) -> bool:
@@ -72,27 +76,32 @@ def check_count(value: Any, what: str, lowest: int = 0) -> int:
     return value
 
 
-def json_text(value: Any, what: str) -> str:
+def to_json(value: Any, what: str) -> str:
     """Compact JSON that keeps key order, and that reads back as what was given."""
-    _check_json(value, what, 1)
+    if isinstance(value, _CONTAINERS):
+        _check_json(value, what, 1)
     try:
-        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), allow_nan=False)
+        return _encode_json(value)
     except (TypeError, ValueError) as error:
         raise InvalidInputError(f"{what} must hold JSON values: {error}") from None
-    utf8(text, what)
+
+
+def json_text(value: Any, what: str) -> str:
+    """`to_json`, for a value with no lone surrogate."""
+    utf8(text := to_json(value, what), what)
     return text
 
 
-def _check_json(value: Any, what: str, depth: int) -> None:
-    if isinstance(value, dict):
-        if not all(isinstance(key, str) for key in value):
-            raise InvalidInputError(f"the keys in {what} must be strings")
-        value = value.values()
-    elif not isinstance(value, list | tuple):
-        return
+def _check_json(container: Any, what: str, depth: int) -> None:
     limits.NESTING_DEPTH.check(depth)
-    for item in value:
-        _check_json(item, what, depth + 1)
+    if isinstance(container, dict):
+        for key in container:
+            if not isinstance(key, str):
+                raise InvalidInputError(f"the keys in {what} must be strings")
+        container = container.values()
+    for item in container:
+        if isinstance(item, _CONTAINERS):
+            _check_json(item, what, depth + 1)
 
 
 def meta_text(meta: Any) -> str | None:

@@ -21,6 +21,7 @@ from hropedb.protocol.declarations import (
     is_record,
     result_of,
 )
+from hropedb.protocol.messages import given_lines
 from hropedb.protocol.operations import OPERATIONS, Operation
 from hropedb.protocol.times import decode_time, encode_time
 from hropedb.protocol.wire import Json
@@ -87,6 +88,7 @@ _REQUEST_FORMS = {
     "value": _CONTENT,
     "insert": _CONTENT,
     "content": _CONTENT,
+    "messages": Codec(None, given_lines),
     "edits": Codec(_encode_edits, _decode_edits),
 }
 _ANSWER_FORMS = {

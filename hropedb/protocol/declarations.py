@@ -46,6 +46,7 @@ Form: TypeAlias = Literal[
     "insert",  # a value, or a span
     "content",  # an insert, or an attachment that follows the JSON
     "edits",
+    "messages",  # a list of a chat's messages, kept as their lines
 ]
 
 REQUIRED = inspect.Parameter.empty

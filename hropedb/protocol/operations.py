@@ -122,6 +122,23 @@ class Replace(Operation):
     new: Insert
 
 
+@operation("replace_messages")
+class ReplaceMessages(Operation):
+    """Puts messages in place of a chat's from `start` up to `stop`."""
+
+    start: int
+    stop: int
+    lines: Annotated[str, Wire("messages", name="messages")]
+
+
+@operation("fork_chat")
+class ForkChat(Operation):
+    """Makes the branch `name` with the first so many `messages` of a chat."""
+
+    name: str
+    messages: int
+
+
 @operation("merge")
 class Merge(Operation):
     """Merges in `source`, a branch, tag or id. `resolved` is the result, if the caller has it."""

@@ -8,7 +8,7 @@ from a `@route`, and a call's docstring describes its route too.
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Annotated, Any, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Annotated, Any, Generic, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from hropedb import limits
 from hropedb.protocol.declarations import ROUTES as ROUTES
@@ -54,6 +54,11 @@ class Page(NamedTuple, Generic[T]):
 class DocInfo(NamedTuple):
     name: str
     kind: Kind
+
+
+class Checkout(NamedTuple):
+    record: Annotated[Record, Wire(name="snapshot")]
+    content: bytes | None
 
 
 class Stream(NamedTuple):
@@ -174,6 +179,20 @@ class Service(Protocol):
     def resolve(self, at: FlatAt) -> Record:
         """A snapshot, without its content."""
 
+    @route("GET", "/v1/checkouts/{doc}")
+    def resolve_with_content(self, at: FlatAt) -> Checkout:
+        """A snapshot, with its content if that is small and the server has it in memory."""
+
+    @route("GET", "/v1/chats/{doc}", answer="messages")
+    def messages(
+        self,
+        at: FlatAt,
+        start: int = 0,
+        stop: int | None = None,
+        last: Annotated[int | None, Wire(help="In place of a range: the last so many.")] = None,
+    ) -> list[dict[str, Any]]:
+        """A chat's messages. One that was never made has none."""
+
     def read(
         self, at: At, start: int, stop: int | None, unit: str | None
     ) -> tuple[Record, bytes]: ...
@@ -181,8 +200,10 @@ class Service(Protocol):
     def stream(self, at: At, start: int, stop: int | None, unit: str | None) -> Stream: ...
 
     @route("GET", "/v1/lengths/{doc}", answer="length")
-    def measure(self, at: FlatAt, unit: UnitName = None) -> int:
-        """A snapshot's length, in any unit."""
+    def measure(
+        self, at: FlatAt, unit: Annotated[str | None, Wire(type=Literal[Unit, "message"])] = None
+    ) -> int:
+        """A snapshot's length, in any unit. A chat that was never made has 0 messages."""
 
     @route("POST", "/v1/lcp", answer="length")
     def lcp(self, a: At, b: At, unit: UnitName = None, block_size: BlockSize = 1) -> int:

@@ -16,7 +16,7 @@ from hropedb.sdk.inputs import (
     paged,
     split_options,
 )
-from hropedb.sdk.snapshot import Addressable, Content, Move, Snapshot, public_move
+from hropedb.sdk.snapshot import Addressable, Content, Move, Snapshot, expire_checkouts, public_move
 
 R = TypeVar("R")
 
@@ -160,5 +160,6 @@ class Branch(BranchWrites[Snapshot]):
 
 def commit(service: Service, operations: list[ops.Operation], key: str | None) -> Snapshot:
     """The snapshot of the last operation. Those that have none are of methods that return none."""
+    expire_checkouts()
     record = service.commit(operations, key)[-1]
     return cast(Snapshot, record and Snapshot(service, record))

@@ -1,12 +1,12 @@
 """Conversations: text documents of one JSON message a line."""
 
-import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any, Generic, Self, TypeVar, Unpack
 
 from hropedb.errors import InvalidInputError, NotFoundError
 from hropedb.protocol import operations as ops
-from hropedb.protocol.checks import check_count, check_name, check_ref_name, json_text
+from hropedb.protocol.checks import check_count, check_name, check_ref_name
+from hropedb.protocol.messages import Message, to_lines
 from hropedb.protocol.service import At, Service
 from hropedb.rope.content import check_range
 from hropedb.sdk.branch import Branch, BranchWrites
@@ -14,32 +14,6 @@ from hropedb.sdk.inputs import WriteOptions, split_options
 from hropedb.sdk.snapshot import Content, Snapshot
 
 R = TypeVar("R")
-
-Message = Mapping[str, Any]
-
-
-def to_lines(messages: Iterable[Message]) -> str:
-    if isinstance(messages, Mapping | str | bytes) or not isinstance(messages, Iterable):
-        raise InvalidInputError("messages must be a list of mappings")
-    lines = []
-    for message in messages:
-        if not isinstance(message, Mapping):
-            raise InvalidInputError(f"a message must be a mapping, not {type(message).__name__}")
-        lines.append(json_text(dict(message), "a message") + "\n")
-    return "".join(lines)
-
-
-def from_lines(text: str, doc: str, first: int = 0) -> list[dict[str, Any]]:
-    messages = []
-    for number, line in enumerate(text.removesuffix("\n").split("\n") if text else (), first):
-        try:
-            message = json.loads(line.removeprefix("\ufeff"))
-        except (ValueError, RecursionError):
-            message = None
-        if not isinstance(message, dict):
-            raise InvalidInputError(f"{doc!r} is not a chat: line {number} is not a JSON object")
-        messages.append(message)
-    return messages
 
 
 class ChatWrites(Content, Generic[R]):
@@ -59,21 +33,14 @@ class ChatWrites(Content, Generic[R]):
     def head(self) -> Snapshot:
         return self.branch.head
 
-    def _head_if_made(self) -> Snapshot | None:
+    def _at_even_unmade(self) -> At:
         try:
-            head = self.head
-        except NotFoundError:
-            doc = self.branch.doc
-            if [found.name for found in self._service.docs(doc, None, 1).items] == [doc]:
-                raise  # the document is there, so the branch's name is wrong
-            return None
-        if head.kind != "text":
-            raise InvalidInputError(f"{head.doc!r} is not a chat: it holds {head.kind}")
-        return head
+            return self.branch._at()
+        except NotFoundError:  # in a transaction. The store tells a new chat from a wrong branch.
+            return At(self.branch.doc, self.branch.name)
 
     def __len__(self) -> int:
-        head = self._head_if_made()
-        return head.measure("line") if head else 0
+        return self._service.measure(self._at_even_unmade(), "message")
 
     def __bool__(self) -> bool:
         return True
@@ -81,22 +48,22 @@ class ChatWrites(Content, Generic[R]):
     def messages(
         self, start: int = 0, stop: int | None = None, *, last: int | None = None
     ) -> list[dict[str, Any]]:
-        """Those from `start` up to `stop`, or else the `last` so many, or as many as there are."""
+        """The messages from `start` up to `stop`, or else the `last` so many.
+
+        `chat.messages(last=10)` gives up to ten, oldest first. It is one consistent read, and
+        costs time in proportion to what it returns. A chat that was never made has no messages.
+        Raises `InvalidInputError` for a range past the end, or a line that is no JSON object.
+        """
         start, stop = check_range(start, stop, None)
-        if last is not None and (start or stop is not None):
-            raise InvalidInputError("give either a range or `last`")
-        head = self._head_if_made()
-        if head is None:
-            if start or stop:
-                raise InvalidInputError(
-                    f"offset {start or stop} is out of range: the chat is empty"
-                )
-            return []
-        if last is not None:
-            start = max(head.measure("line") - check_count(last, "last"), 0)
-        return from_lines(head.read(start, stop, unit="line"), head.doc, start)
+        last = last if last is None else check_count(last, "last")
+        return self._service.messages(self._at_even_unmade(), start, stop, last)
 
     def append(self, messages: Iterable[Message], **options: Unpack[WriteOptions]) -> R:
+        """Adds a list of messages as one snapshot, and makes the chat if need be.
+
+        `chat.append([{"role": "user", "content": "Hi"}])` is one durable commit, whatever the
+        chat's length. Raises `InvalidInputError` for a message that is not a mapping of JSON.
+        """
         expect, note, key = split_options(**options)
         doc, name, lines = self.branch.doc, self.branch.name, to_lines(messages)
         op = ops.Append(doc, name, expect, note, content=lines, kind="text", create=True, line=True)
@@ -105,23 +72,30 @@ class ChatWrites(Content, Generic[R]):
     def replace(
         self, start: int, stop: int, messages: Iterable[Message], **options: Unpack[WriteOptions]
     ) -> R:
-        """Puts `messages` in place of those from `start` up to `stop`."""
+        """Puts `messages` in place of those from `start` up to `stop`, as one snapshot.
+
+        `chat.replace(1, 9, [summary])` costs time in proportion to the new messages. Raises
+        `InvalidInputError` for a range past the end.
+        """
         if check_count(start, "start") > check_count(stop, "stop"):
             raise InvalidInputError(f"start {start} is after stop {stop}")
-        return self.branch.edit([(start, stop - start, to_lines(messages))], unit="line", **options)
+        lines = to_lines(messages)
+        return self.branch._do(ops.ReplaceMessages, options, start=start, stop=stop, lines=lines)
 
     def fork(
         self, name: str, *, messages: int | None = None, **options: Unpack[WriteOptions]
     ) -> Self:
-        """A new branch of the conversation, with all of it or its first so many `messages`."""
+        """A new branch of the conversation, with all of it or its first so many `messages`.
+
+        After `chat.fork("retry", messages=4)` the new branch has no later turn in its history, so
+        merging it back never drops one. It copies nothing, and looks at each snapshot made since
+        that turn. Raises `AlreadyExistsError` if the name is taken.
+        """
         if messages is None:
             self.branch.fork(name, **options)
         else:
-            expect, note, key = split_options(**options)
-            doc, source = self.branch.doc, self.branch.name
-            fork = ops.Fork(doc, source, expect, name=name)
-            start = ops.Span(doc, source, 0, check_count(messages, "messages"), "line")
-            self.branch._submit([fork, ops.Write(doc, name, None, note, content=start)], key)
+            count = check_count(messages, "messages")
+            self.branch._do(ops.ForkChat, options, name=name, messages=count)
         return self._sibling(name)
 
     def __repr__(self) -> str:

@@ -28,7 +28,7 @@ from hropedb.sdk.documents import DocumentWrites
 from hropedb.sdk.folders import FolderReport
 from hropedb.sdk.inputs import Progress, paged
 from hropedb.sdk.prefixes import PrefixTree, build_prefix_tree
-from hropedb.sdk.snapshot import Addressable, Move, Snapshot, public_move
+from hropedb.sdk.snapshot import Addressable, Move, Snapshot, expire_checkouts, public_move
 from hropedb.sdk.sync import synchronise
 from hropedb.sdk.transaction import Transaction
 from hropedb.sync.report import SyncReport
@@ -79,6 +79,7 @@ class Database(DocumentWrites[Snapshot, Branch]):
         self.close()
 
     def close(self) -> None:
+        expire_checkouts()
         self._service.close()
 
     def _submit(self, operations: list[ops.Operation], key: str | None) -> Snapshot:
@@ -104,8 +105,11 @@ class Database(DocumentWrites[Snapshot, Branch]):
         self, doc: str, at: Revision = "main", *, as_of: datetime | None = None
     ) -> Snapshot:
         """The snapshot of a branch, tag, id or id prefix; with `as_of`, what it held then."""
-        place = At(doc, ref_in(self._service, doc, at), to_microseconds(as_of, "as_of"))
-        return Snapshot(self._service, self._service.resolve(place))
+        service = self._service
+        ref = at if type(at) is str else ref_in(service, doc, at)
+        as_of_us = None if as_of is None else to_microseconds(as_of, "as_of")
+        record, content = service.resolve_with_content(At(doc, ref, as_of_us))
+        return Snapshot(service, record, content)
 
     def chat(self, doc: str, branch: str = "main") -> Chat:
         """A conversation: a text document of one JSON message a line, made on the first append."""
@@ -278,6 +282,7 @@ class Database(DocumentWrites[Snapshot, Branch]):
 
     def gc(self, *, dry_run: bool = False) -> GcReport:
         """Applies retention, drops what nothing reaches, and packs the rest tightly."""
+        expire_checkouts()
         return self._service.gc(bool(dry_run))
 
     def compact(self) -> None:

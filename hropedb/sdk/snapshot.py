@@ -4,6 +4,7 @@ import json
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from time import monotonic
 from typing import Any
 
 from hropedb.errors import InvalidInputError
@@ -14,6 +15,14 @@ from hropedb.protocol.times import to_datetime
 from hropedb.rope.content import Kind, Unit, check_range, decode
 from hropedb.sdk.inputs import paged
 from hropedb.storage import records
+from hropedb.storage.bounded_cache import BoundedCache
+
+_BROUGHT_SECONDS = 0.25
+_brought = BoundedCache[object, tuple[bytes, float]](256)
+"""The content that came along with recent checkouts, and until when each may be used."""
+
+expire_checkouts = _brought.clear
+"""Makes each snapshot's next read ask its store, which may be about to drop it."""
 
 
 class Addressable:
@@ -42,14 +51,19 @@ class Content(Addressable):
             return at
         return At(at.doc, self._service.resolve(at).id)
 
+    def _read(self, start: int, stop: int | None, unit: str | None) -> tuple[records.Record, bytes]:
+        return self._service.read(self._at(), start, stop, unit)
+
     def read(self, start: int = 0, stop: int | None = None, *, unit: Unit | None = None) -> Any:
         """A str, bytes, or a list of token ids, by the document's kind."""
-        record, data = self._service.read(self._at(), *check_range(start, stop, unit), unit)
+        if start or stop is not None or unit is not None or type(start) is not int:
+            start, stop = check_range(start, stop, unit)
+        record, data = self._read(start, stop, unit)
         return decode(data, record.kind)
 
     def read_bytes(self, start: int = 0, stop: int | None = None) -> bytes:
         """The stored bytes: UTF-8, or little-endian token ids. The range may split a character."""
-        return self._service.read(self._at(), *check_range(start, stop, None), "raw")[1]
+        return self._read(*check_range(start, stop, None), "raw")[1]
 
     def stream(
         self, start: int = 0, stop: int | None = None, *, unit: Unit | None = None
@@ -144,10 +158,23 @@ class Version(Addressable):
 class Snapshot(Version, Content):
     """One version of a document."""
 
-    __slots__ = ("_record",)
+    __slots__ = ("_record", "_ticket")
+    _ticket: object
 
-    def __init__(self, service: Service, record: records.Record) -> None:
-        self._service, self._record = service, record
+    def __init__(
+        self, service: Service, record: records.Record, content: bytes | None = None
+    ) -> None:
+        self._service, self._record, self._ticket = service, record, None
+        if content is not None:
+            self._ticket = ticket = object()
+            _brought.put(ticket, (content, monotonic() + _BROUGHT_SECONDS))
+
+    def _read(self, start: int, stop: int | None, unit: str | None) -> tuple[records.Record, bytes]:
+        """A whole read right after the checkout is served from what that brought."""
+        found = not start and stop is None and unit in (None, "raw") and _brought.get(self._ticket)
+        if found and monotonic() < found[1]:
+            return self._record, found[0]
+        return self._service.read(self._at(), start, stop, unit)
 
 
 def _meta(note: records.Note) -> dict[str, Any]:

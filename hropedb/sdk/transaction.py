@@ -10,9 +10,17 @@ from hropedb.protocol.service import At, Service
 from hropedb.sdk.branch import BranchWrites
 from hropedb.sdk.chat import ChatWrites
 from hropedb.sdk.documents import DocumentWrites
-from hropedb.sdk.snapshot import Snapshot
+from hropedb.sdk.snapshot import Snapshot, expire_checkouts
 
-_MAKE_SNAPSHOTS = (ops.Write, ops.Append, ops.Patch, ops.Replace, ops.Merge)
+_MAKE_SNAPSHOTS = (
+    ops.Write,
+    ops.Append,
+    ops.Patch,
+    ops.Replace,
+    ops.Merge,
+    ops.ReplaceMessages,
+    ops.ForkChat,
+)
 
 
 class TransactionBranch(BranchWrites[None]):
@@ -99,6 +107,7 @@ class Transaction(DocumentWrites[None, TransactionBranch]):
             return
         checks = [ops.Check(doc, name, head) for (doc, name), head in self._heads.items()]
         operations = [*checks, *self._operations]
+        expire_checkouts()
         results = zip(operations, self._service.commit(operations, self._key), strict=True)
         self.snapshots = [
             Snapshot(self._service, record)

@@ -1,6 +1,6 @@
 """What each operation does, inside a write transaction."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -9,9 +9,11 @@ from hropedb.errors import (
     AlreadyExistsError,
     ConflictError,
     InvalidInputError,
+    MergeConflictError,
     NotFoundError,
 )
 from hropedb.protocol import operations as ops
+from hropedb.protocol.checks import check_count
 from hropedb.protocol.service import At
 from hropedb.rope.calls import NotCachedError
 from hropedb.rope.content import (
@@ -31,7 +33,7 @@ from hropedb.storage.backend import Writer
 from hropedb.storage.nodes import Nodes
 from hropedb.storage.records import NO_NOTE, Action, Document, Record, Ref, now_us
 from hropedb.storage.upload import Staged
-from hropedb.versioning import orphans
+from hropedb.versioning import chats, orphans
 from hropedb.versioning.bases import LONGEST, SHORTEST, Bases, samples
 from hropedb.versioning.replace import replace_unique
 from hropedb.versioning.view import View, merge_bases
@@ -52,6 +54,12 @@ def _typed_bytes(content: Flat, asked: Kind | None, stored: Kind | None) -> tupl
     if content and given != kind:
         check_cast(given, kind)
     return kind, to_bytes(content)
+
+
+def _draft(op: ops.Operation, tree: RopeTree, parents: Sequence[Record], time_us: int) -> Record:
+    """A snapshot that has no id yet."""
+    ids, root = tuple([parent.id for parent in parents]), tree.fingerprint.hex()
+    return Record("", op.doc, tree.kind, root, tree.length, tree.size_bytes, ids, time_us, op.note)
 
 
 def delete_if_bare(writer: Writer, doc: Document) -> None:
@@ -135,12 +143,7 @@ class Applier:
     ) -> Record:
         clock_us = now_us()
         time_us = max(clock_us, ref.time_us + 1 if ref else 0, *[p.time_us + 1 for p in parents])
-        ids = tuple([parent.id for parent in parents])
-        root = tree.fingerprint.hex()
-        draft = Record(
-            "", op.doc, tree.kind, root, tree.length, tree.size_bytes, ids, time_us, op.note
-        )
-        record = self.add_snapshot(doc, draft, tree)
+        record = self.add_snapshot(doc, _draft(op, tree, parents, time_us), tree)
         if time_us > clock_us:  # its id could be foreseen, and a sync may have brought a child
             orphans.check_children(self.writer, doc, record)
         self.writer.move_ref(doc, Ref(op.branch, record.id, False, time_us), "commit", NO_NOTE)
@@ -237,17 +240,49 @@ class Applier:
             parents = {ours.id: ours, theirs.id: theirs}.values()
             return self._commit(doc, ref, op, self._content(op.resolved, None, doc.kind), *parents)
         bases = merge_bases(self.writer, doc, ours.id, theirs.id)
-        if not bases:
-            raise NotFoundError(
-                f"{op.branch!r} and {op.source!r} have no merge base: they never had one, or "
-                "retention dropped it. Give the merged content as `resolved`"
-            )
-        if bases[0].id == theirs.id:
+        if bases and bases[0].id == theirs.id:
             return ours
-        if bases[0].id == ours.id:
+        if bases and bases[0].id == ours.id:
             return self.move(doc, ref, theirs, "forward", op)
-        tree = merge_snapshots(self.view, doc, bases, ours, theirs, self.admit_report)
+        try:
+            if not bases:
+                raise NotFoundError(
+                    f"{op.branch!r} and {op.source!r} have no merge base: they never had one, or "
+                    "retention dropped it. Give the merged content as `resolved`"
+                )
+            tree = merge_snapshots(self.view, doc, bases, ours, theirs, self.admit_report)
+        except (NotFoundError, MergeConflictError):
+            if not (cut := chats.cut_base(self.view, doc, bases, ours, theirs)):
+                raise
+            tree = merge_snapshots(self.view, doc, [cut], ours, theirs, self.admit_report)
         return self._commit(doc, ref, op, tree, ours, theirs)
+
+    def replace_messages(self, op: ops.ReplaceMessages) -> Record:
+        return self._change(op, lambda t: chats.replace_messages(t, op.start, op.stop, op.lines))
+
+    def fork_chat(self, op: ops.ForkChat) -> Record | None:
+        doc = self.view.document(op.doc)
+        head = self.view.head(doc, self._expected(doc, op))
+        whole = self.view.tree(head)
+        turns = whole.slice(0, whole.seek(check_count(op.messages, "messages"), "line"))
+        start = chats.last_snapshot_within(self.view, doc, head, turns)
+        if not start or start.size_bytes != turns.size_bytes:  # no snapshot ends at that turn
+            cut = _draft(op, turns, [start] if start else [], head.time_us)
+            start = self.add_snapshot(doc, cut, turns)
+            orphans.check_children(self.writer, doc, start)
+            return self.move(doc, self._new_ref(doc, op.name, False), start, "create", op)
+        self.move(doc, self._new_ref(doc, op.name, False), start, "create", op)
+        if op.note == NO_NOTE:
+            return start
+        on_fork = ops.Operation(op.doc, op.name, None, op.note)
+        return self._commit(doc, self.view.ref(doc, op.name), on_fork, turns, start)
+
+    def _new_ref(self, doc: Document, name: str, is_tag: bool) -> Ref:
+        old = self.writer.ref(doc, name)
+        if old and old.snapshot:
+            sort = "tag" if old.is_tag else "branch"
+            raise AlreadyExistsError(f"{doc.name!r} already has a {sort} {name!r}")
+        return Ref(name, None, is_tag, old.time_us if old else 0)
 
     def fork(self, op: ops.Fork) -> Record | None:
         doc = self.view.document(op.doc)
@@ -257,13 +292,7 @@ class Applier:
             if op.expect is not None:
                 self._expected(doc, op)
             at = self.view.find(doc, op.at)
-        old = self.writer.ref(doc, op.name)
-        if old and old.snapshot:
-            sort = "tag" if old.is_tag else "branch"
-            raise AlreadyExistsError(f"{op.doc!r} already has a {sort} {op.name!r}")
-        return self.move(
-            doc, Ref(op.name, None, op.is_tag, old.time_us if old else 0), at, "create", op
-        )
+        return self.move(doc, self._new_ref(doc, op.name, op.is_tag), at, "create", op)
 
     def reset(self, op: ops.Reset) -> Record | None:
         doc, ref = self._branch(op)
@@ -317,6 +346,8 @@ _HANDLERS: dict[type, Callable[[Applier, Any], Record | None]] = {
     ops.Append: Applier.append,
     ops.Patch: Applier.patch,
     ops.Replace: Applier.replace,
+    ops.ReplaceMessages: Applier.replace_messages,
+    ops.ForkChat: Applier.fork_chat,
     ops.Merge: Applier.merge,
     ops.Fork: Applier.fork,
     ops.Reset: Applier.reset,

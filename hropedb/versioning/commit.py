@@ -36,7 +36,7 @@ def _check_operation(op: ops.Operation) -> None:
     check_ref_name(op.branch)
     if op.expect is not None:
         op.expect = check_id(op.expect, "expect")
-    if isinstance(op, ops.Fork):
+    if isinstance(op, (ops.Fork, ops.ForkChat)):
         check_ref_name(op.name)
     elif isinstance(op, (ops.Write, ops.Append)) and op.kind is not None:
         check_kind(op.kind)

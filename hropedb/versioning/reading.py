@@ -9,7 +9,8 @@ from functools import partial
 from typing import TypeVar
 
 from hropedb import forking
-from hropedb.errors import CorruptionError
+from hropedb.errors import CorruptionError, NotFoundError
+from hropedb.protocol.checks import is_id
 from hropedb.protocol.service import At
 from hropedb.rope.calls import NotCachedError
 from hropedb.rope.tree import RopeTree, Source
@@ -77,6 +78,16 @@ class Reads:
                 if failed.count(records) == 2:
                     raise
                 failed.append(records)
+
+    def run_if_made(self, work: Callable[[Record], T], at: At) -> T | None:
+        """Like `run`, but None if there is no such document. A wrong branch is still an error."""
+        try:
+            return self.run(work, at)
+        except NotFoundError:
+            doc = self._backend.peek(lambda reader: reader.document(at.doc))
+            if not ((doc and doc.kind) or is_id(at.ref)):
+                return None
+        return self.run(work, at)  # it may have been made just now
 
     def content(self, tree: RopeTree, start_bytes: int, stop_bytes: int) -> bytes:
         if stop_bytes - start_bytes < BULK_READ_BYTES:

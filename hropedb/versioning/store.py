@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from hropedb import forking, limits
 from hropedb.errors import InvalidInputError, NotFoundError
@@ -13,6 +13,7 @@ from hropedb.protocol.operations import Operation
 from hropedb.protocol.service import (
     At,
     Changes,
+    Checkout,
     DocInfo,
     GcReport,
     Match,
@@ -28,10 +29,11 @@ from hropedb.rope.content import Edit, Flat
 from hropedb.rope.tree import RopeTree
 from hropedb.storage import open_backend
 from hropedb.storage.backend import Backend
-from hropedb.storage.bulk import read_bulk
 from hropedb.storage.nodes import Nodes
 from hropedb.storage.paths import user_path
 from hropedb.storage.records import Move, Record, Ref
+from hropedb.versioning import chats
+from hropedb.versioning.reading import Reads
 from hropedb.versioning.streaming import open_stream
 from hropedb.versioning.view import View, Walk
 
@@ -41,8 +43,6 @@ if TYPE_CHECKING:
     from hropedb.versioning.heads import Heads
 
 T = TypeVar("T")
-
-BULK_READ_BYTES = 4 << 20
 
 
 def open_store(location: str, create: bool = True) -> "Store":
@@ -76,6 +76,7 @@ class Store:
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self.nodes = Nodes()
+        self._reads = Reads(backend, self.nodes)
 
     @forking.lazy
     def committer(self) -> "Committer":
@@ -104,7 +105,21 @@ class Store:
         return self.committer.commit(operations, key)
 
     def resolve(self, at: At) -> Record:
-        return self.read_transaction(lambda view: view.resolve(at))
+        return self._reads.resolve(at)
+
+    def resolve_with_content(self, at: At) -> Checkout:
+        record = self._reads.resolve(at)
+        return Checkout(record, self._reads.small_content(record))
+
+    def messages(
+        self,
+        at: At,
+        start: int = 0,
+        stop: int | None = None,
+        last: int | None = None,
+        limit: limits.Limit = limits.DOCUMENT_BYTES,
+    ) -> list[dict[str, Any]]:
+        return chats.read_messages(self._reads, at, start, stop, last, limit)
 
     def read(
         self,
@@ -114,24 +129,25 @@ class Store:
         unit: str | None,
         limit: limits.Limit = limits.DOCUMENT_BYTES,
     ) -> tuple[Record, bytes]:
-        def work(view: View) -> tuple[Record, bytes]:
-            tree = view.tree(record := view.resolve(at))
+        def work(record: Record) -> tuple[Record, bytes]:
+            tree = self._reads.tree(record)
             first, last = tree.byte_range(start, stop, unit)
             limit.check(last - first)
-            if last - first < BULK_READ_BYTES:
-                return record, tree.read(first, last)
-            return record, read_bulk(view.reader, tree.fingerprint, first, last)
+            return record, self._reads.content(tree, first, last)
 
-        return self.read_transaction(work)
+        return self._reads.run(work, at)
 
     def stream(self, at: At, start: int, stop: int | None, unit: str | None) -> Stream:
         return open_stream(self.backend, self.nodes, at, start, stop, unit)
 
     def measure(self, at: At, unit: str | None = None) -> int:
-        return self.read_transaction(lambda view: view.tree_at(at).measure(unit))
+        if unit == "message":
+            return chats.count_messages(self._reads, at)
+        return self._reads.run(lambda record: self._reads.tree(record).measure(unit), at)
 
     def lcp(self, a: At, b: At, unit: str | None = None, block_size: int = 1) -> int:
-        length = self.read_transaction(lambda view: view.tree_at(a).lcp(view.tree_at(b), unit))
+        tree = self._reads.tree
+        length = self._reads.run(lambda one, other: tree(one).lcp(tree(other), unit), a, b)
         return _whole_blocks(length, block_size)
 
     def diff(

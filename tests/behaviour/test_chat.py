@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 
 from bench import corpus
-from hropedb import ConflictError, InvalidInputError, NotFoundError
+from hropedb import ConflictError, InvalidInputError, MergeConflictError, NotFoundError
 from tests import needs
 from tests.history.oracles import best_match, lcp
 
@@ -68,13 +68,92 @@ def test_a_file_with_no_last_newline_can_be_continued(db):
     assert [m["role"] for m in db.chat("log").messages()] == ["user", "assistant", "tool"]
 
 
+@pytest.mark.parametrize(("start", "stop"), [(0, 0), (0, 2), (1, 1), (1, 2), (2, 2)])
+@pytest.mark.parametrize("count", [0, 2])
+def test_replace_never_joins_messages_in_a_file_with_no_last_newline(db, start, stop, count):
+    db.put("log", '\ufeff{"n": 0}\r\n{"n": 1}')
+    expected, new = [{"n": 0}, {"n": 1}], [{"new": n} for n in range(count)]
+    db.chat("log").replace(start, stop, new)
+    expected[start:stop] = new
+    assert db.chat("log").messages() == expected
+
+
+def test_a_message_cut_inside_an_emoji_is_kept(db, chat):
+    cut = [{"content": "Nice day \ud83d", "\ude00": ["\\\ud83d", "😀"]}]
+    chat.append(cut)
+    chat.replace(0, 1, cut)
+    assert chat.messages() == [*cut, *MESSAGES[1:], *cut]
+    assert json.loads(chat.read(5, unit="line")) == cut[0]
+
+
+def turns(*numbers):
+    return [{"n": number} for number in numbers]
+
+
+def chat_of(db, appends):
+    made = db.chat("turns")
+    for numbers in appends:
+        made.append(turns(*numbers))
+    return made
+
+
+APPENDS = [[[0], [1], [2], [3], [4]], [[0], [1, 2, 3], [4]], [[0, 1, 2, 3, 4]]]
+
+
+@pytest.mark.parametrize("appends", APPENDS)
+@pytest.mark.parametrize("count", [0, 3])
+def test_a_fork_at_a_turn_has_no_later_turn_to_drop(db, appends, count):
+    chat = chat_of(db, appends)
+    fork = chat.fork("fork", messages=count)
+    assert fork.messages() == turns(*range(count))
+    assert all(fork.read().startswith(snapshot.read()) for snapshot in fork.log())
+    assert fork.head in list(db.snapshots("turns"))
+    retry = fork.fork("retry")
+    retry.append(turns("other"))
+    with pytest.raises(MergeConflictError):
+        chat.branch.merge(retry)
+    chat.branch.merge(fork)
+    assert chat.messages() == turns(0, 1, 2, 3, 4)
+
+
+@pytest.mark.parametrize("appends", APPENDS)
+def test_an_edit_in_a_fork_merges_with_the_later_turns_either_way(db, appends):
+    chat = chat_of(db, appends)
+    fork = chat.fork("fork", messages=3, author="ada")
+    assert fork.head.author == "ada"
+    fork.replace(0, 1, turns("edited"))
+    other_way = fork.fork("other way")
+    other_way.branch.merge(chat)
+    chat.branch.merge(fork)
+    assert chat.messages() == other_way.messages() == turns("edited", 1, 2, 3, 4)
+
+
+def test_a_fork_starts_at_the_turns_own_snapshot_and_not_at_one_since_rewritten(db):
+    chat = db.chat("turns")
+    first = chat.append(turns(0))
+    chat.append(turns(1))
+    assert chat.fork("first", messages=1).head == first
+    chat.replace(0, 0, turns("inserted"))
+    chat.branch.merge(chat.fork("second", messages=2))
+    assert chat.messages() == turns("inserted", 0, 1)
+
+
+def test_a_transaction_reads_a_chat_that_is_not_made_yet(db):
+    with db.transaction() as tx:
+        assert (len(tx.chat("new")), tx.chat("new").messages(last=3)) == (0, [])
+        tx.chat("new").append(turns(0, 1))
+        tx.chat("new").fork("fork", messages=1).replace(1, 1, turns(2))
+    assert db.chat("new", "fork").messages() == turns(0, 2)
+    assert len(tx.snapshots) == 3
+
+
 def test_mistakes_change_nothing(db, chat):
     head = chat.head
     for mistake in (
         lambda: chat.append(MESSAGES[0]),
         lambda: chat.append(["text"]),
         lambda: chat.append([{"content": float("nan")}]),
-        lambda: chat.append([{"content": "\ud800"}]),
+        lambda: chat.append([{1: "a key that JSON would change"}]),
         lambda: chat.replace(4, 6, []),
         lambda: chat.fork("far", messages=6),
         lambda: chat.messages(6),

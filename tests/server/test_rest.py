@@ -194,6 +194,17 @@ def test_lists_come_in_pages(api, embedded):
         assert [item[field] for item in found] == expected
 
 
+def test_a_chat_takes_conditions_and_half_an_emoji(api, embedded):
+    cut = b'{"messages": [{"content": "Nice day \\ud83d", "\\ude00": 1}]}'
+    for condition, status in (("match", 412), ("none-match", 201), ("none-match", 412)):
+        made = api.post("/v1/chats/c", content=cut, headers={f"if-{condition}": "*"})
+        assert made.status_code == status
+    assert api.get("/v1/chats/c").json() == json.loads(cut)
+    new = json.loads(cut) | {"op": "replace_messages", "doc": "c", "start": 1, "stop": 1}
+    assert api.post("/v1/batch", content=json.dumps({"operations": [new]})).status_code == 200
+    assert embedded.chat("c").messages() == 2 * new["messages"]
+
+
 def test_chats(api, embedded):
     said = [{"role": "user", "content": str(n), "a": None} for n in range(5)]
     assert api.post("/v1/chats/c", json={"messages": said}).status_code == 201

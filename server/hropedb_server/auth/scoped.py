@@ -156,6 +156,11 @@ class Scoped:
     def read(self, at: At, start: int, stop: int | None, unit: str | None) -> tuple[Record, bytes]:
         return self._store.read(self._at(at), start, stop, unit, limits.ANSWER_BYTES)
 
+    def messages(
+        self, at: At, start: int = 0, stop: int | None = None, last: int | None = None
+    ) -> list[dict[str, Any]]:
+        return self._store.messages(self._at(at), start, stop, last, limits.ANSWER_BYTES)
+
     def stream(self, at: At, start: int, stop: int | None, unit: str | None) -> Stream:
         return self._store.stream(self._at(at), start, stop, unit)
 

@@ -185,6 +185,7 @@ _FORMS: dict[str, Any] = {
     "value": Value,
     "insert": Insert,
     "content": Content,
+    "messages": Items[dict[str, Any]] | SkipJsonSchema[str],
     "edits": Items[_EitherEdit],
 }
 _TITLES = {"Record": "Snapshot", "Problem": "Damage"}

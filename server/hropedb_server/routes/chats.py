@@ -2,31 +2,21 @@
 
 from typing import Any, NotRequired
 
-from pydantic import Field
 from starlette.responses import Response
-from typing_extensions import TypedDict
 
-from hropedb.protocol.operations import Operation
-from hropedb.protocol.wire import Json
+from hropedb.errors import AlreadyExistsError, NotFoundError
+from hropedb.protocol.operations import Operation, Write
 from hropedb.sdk.chat import Chat
 from hropedb_server.http import schemas
 from hropedb_server.http.call import Call
+from hropedb_server.http.problems import with_status
 from hropedb_server.http.routing import Routes
 from hropedb_server.routes.writes import CONDITIONS, OnBranch, commit, expected_head
 
 routes = Routes("Chats")
 
 _WRITE: dict[str, Any] = {"answers": schemas.Snapshot, "headers": CONDITIONS}
-
-
-class MessagesQuery(OnBranch):
-    start: schemas.Count = 0
-    stop: schemas.Count | None = None
-    last: schemas.Count | None = Field(None, description="In place of a range: the last so many.")
-
-
-class Messages(TypedDict):
-    messages: list[dict[str, Any]]
+_MAY_MAKE = _WRITE | {"headers": CONDITIONS | {"If-None-Match": "With *, the chat must be new."}}
 
 
 class NewMessages(schemas.Noted):
@@ -54,24 +44,31 @@ class _Recorder:
         return [None]
 
 
-async def _write(call: Call, method: str, branch: str, body: Any, status: int = 200) -> Response:
+async def _operations(call: Call, method: str, branch: str, body: Any) -> list[Operation]:
     recorder: Any = _Recorder()
     write = getattr(Chat(recorder, call.doc, branch), method)
     await call.compute(lambda: write(**body, expect=expected_head(call)))
-    return await commit(call, recorder.operations, status)
+    operations: list[Operation] = recorder.operations
+    return operations
 
 
-@routes.add("GET", "/v1/chats/{doc}", "read", answers=Messages)
-def read_chat(call: Call, query: MessagesQuery) -> Json:
-    """A chat's messages. One that was never made has none."""
-    chat = call.db.chat(call.doc, query.branch)
-    return {"messages": chat.messages(query.start, query.stop, last=query.last)}
+async def _write(call: Call, method: str, branch: str, body: Any, status: int = 200) -> Response:
+    return await commit(call, await _operations(call, method, branch, body), status)
 
 
-@routes.add("POST", "/v1/chats/{doc}", "write", statuses=(200, 201), **_WRITE)
+@routes.add("POST", "/v1/chats/{doc}", "write", statuses=(200, 201), **_MAY_MAKE)
 async def append_to_chat(call: Call, query: OnBranch, body: NewMessages) -> Response:
     """Add messages to a chat, which is made if need be."""
-    return await _write(call, "append", query.branch, body)
+    must_exist, must_be_new = (call.headers.get(h) == "*" for h in ("if-match", "if-none-match"))
+    op: Any = (await _operations(call, "append", query.branch, body))[0]
+    op.create = not must_exist
+    if must_be_new:
+        place = op.doc, op.branch, op.expect, op.note
+        op = Write(*place, content=op.content, kind="text", create=op.create, fresh=True)
+    try:
+        return await commit(call, [op])
+    except (AlreadyExistsError, NotFoundError) as error:
+        raise (with_status(error, 412) if must_exist or must_be_new else error) from None
 
 
 @routes.add("PATCH", "/v1/chats/{doc}", "write", **_WRITE)
