@@ -31,6 +31,13 @@ commands = click.Group()
     multiple=True,
     help="A Host to answer to without tokens. Repeatable.",
 )
+@click.option(
+    "--allow-origin",
+    "allowed_origins",
+    multiple=True,
+    metavar="ORIGIN",
+    help="An origin, such as https://app.example, whose pages may call the server. Repeatable.",
+)
 @click.option("--tls-cert", metavar="FILE", help="A PEM certificate chain, for https.")
 @click.option("--tls-key", metavar="FILE", help="Its key, if that is apart.")
 @click.option("--workers", type=WholeNumber(1, 256), default=1, help="Processes.")

@@ -1,13 +1,17 @@
 """From settings to listening processes."""
 
 import logging
+import multiprocessing
 import os
+import re
 import signal
 import socket
 import ssl
 import tempfile
+import threading
 from contextlib import closing, suppress
 from functools import partial
+from multiprocessing.process import BaseProcess
 
 import uvicorn
 from fastapi import FastAPI
@@ -30,6 +34,11 @@ def check(settings: Settings) -> None:
     """Finds the operator's mistakes while they can still be one line."""
     if settings.store.startswith(("http://", "https://")):
         raise InvalidInputError("a server serves a folder or a postgresql URL, not another server")
+    for origin in settings.allowed_origins:
+        if not re.fullmatch(r"\*|[a-z][a-z0-9+.-]*://[^/?#@\sA-Z*]+", origin):
+            raise InvalidInputError(
+                f"--allow-origin takes * or SCHEME://HOST[:PORT], in lower case, not {origin!r}"
+            )
     if settings.tls_key and not settings.tls_cert:
         raise InvalidInputError("--tls-key needs --tls-cert")
     if settings.tls_cert:
@@ -68,8 +77,16 @@ def listen(settings: Settings) -> tuple[socket.socket, str]:
     return listener, f"{scheme}://{f'[{host}]' if is_v6 else host}:{listener.getsockname()[1]}"
 
 
+def _stop_with(parent: BaseProcess) -> None:
+    """A worker that outlived a killed parent would keep the port from the next server."""
+    parent.join()
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
 def _start_worker(settings: Settings) -> FastAPI:
     heap.configure()
+    if settings.workers > 1 and (parent := multiprocessing.parent_process()):
+        threading.Thread(target=_stop_with, args=[parent], name="parent", daemon=True).start()
     logs.start(settings.log_level)
     app = create_app(settings)
     heap.settle()

@@ -5,7 +5,9 @@ import shutil
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
+import httpx
 import pytest
 
 import hropedb
@@ -59,6 +61,18 @@ def test_workers_share_a_store_and_their_metrics(folder, embedded):
     assert sorted(map(int, embedded.checkout("a").read().split())) == list(range(sent))
 
 
+@pytest.mark.slow
+def test_workers_end_with_a_killed_parent_and_free_the_port(folder):
+    def is_free():
+        with suppress(OSError), socket.create_server(("127.0.0.1", httpx.URL(server.url).port)):
+            return True
+
+    with served(folder, "--workers", 2) as server, client(server.url) as api:
+        assert api.get("/healthz").is_success and not is_free()
+        server.process.kill()
+        eventually(is_free)
+
+
 def test_tls(folder, tmp_path, monkeypatch):
     openssl = shutil.which("openssl") or needs.missing("install openssl")
     cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
@@ -85,6 +99,7 @@ def test_an_operator_s_mistake_is_one_line(folder):
         for flags, words in [
             (("--port", taken.getsockname()[1]), "in use"),
             (("--tls-cert", folder / "none.pem"), "TLS certificate"),
+            (("--allow-origin", "https://app.example/"), "SCHEME://HOST"),
         ]:
             done = cli("--store", folder, "serve", *flags)
             assert done.returncode == 1 and done.stderr.count("\n") == 1 and words in done.stderr
