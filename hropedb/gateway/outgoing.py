@@ -2,12 +2,14 @@
 
 import hashlib
 import json
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from hropedb.errors import InvalidInputError
 from hropedb.gateway.replicas import Replica, Step
+from hropedb.storage.records import now_us
 from hropedb.traffic.request import Json
 
 if TYPE_CHECKING:
@@ -31,6 +33,8 @@ class Incoming:
     db: "Database"
     content: bytes | None = None
     body: Json | None = None
+    began: float = field(default_factory=time.monotonic)
+    time_us: int = field(default_factory=now_us)
 
 
 @dataclass

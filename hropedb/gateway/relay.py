@@ -2,44 +2,28 @@
 
 import asyncio
 import json
-import logging
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import unquote
 
+from hropedb.engines.connection import StillRunningError
 from hropedb.engines.tokenizer import Tokenizer
-from hropedb.errors import InvalidInputError, NotFoundError, UnavailableError
-from hropedb.gateway import headers, metrics
+from hropedb.errors import NotFoundError, UnavailableError
+from hropedb.gateway import headers
 from hropedb.gateway.answers import with_member
-from hropedb.gateway.batches import Batcher
-from hropedb.gateway.chat import Chat, check_messages
 from hropedb.gateway.error_forms import error_event
-from hropedb.gateway.outgoing import Incoming, Outgoing, serialise, tenant_salt
-from hropedb.gateway.replicas import prompt_steps
-from hropedb.gateway.rewrite import Rewrite, Rewriter, RewriteRefusedError
+from hropedb.gateway.outgoing import Incoming, serialise
+from hropedb.gateway.preparation import Prepared, Preparer
+from hropedb.gateway.recording.recorder import Recorder, Recording
+from hropedb.gateway.response_owners import Owner, ResponseOwners, UnknownResponseError
+from hropedb.gateway.rewrite import Rewriter
 from hropedb.gateway.settings import GatewaySettings
-from hropedb.gateway.tool_schemas import ToolSpellings
 from hropedb.gateway.upstream import Reply, Upstream
-from hropedb.planner import OnlinePlanner
-from hropedb.traffic.request import Json, Request
+from hropedb.traffic.request import Json
 
 if TYPE_CHECKING:
     from hropedb.versioning.store import Store
-
-_log = logging.getLogger(__name__)
-
-_CHAT = "/chat/completions"
-_PROMPT_ROUTES = {
-    **{route: route for route in (_CHAT, "/completions", "/responses", "/messages")},
-    "/messages/count_tokens": "/messages",
-    "/responses/input_tokens": "/responses",
-    "/responses/compact": "/responses",
-}
-"""The routes that take a prompt, each with the route whose form of request it has."""
-
-_SMALL_BODY_BYTES = 256 << 10  # preparing one takes less time than handing it to a thread would
 
 
 class Answer(NamedTuple):
@@ -48,31 +32,26 @@ class Answer(NamedTuple):
     body: AsyncIterator[bytes]
 
 
-@dataclass
-class _Prepared:
-    """A request that is ready to leave, with what was done to it."""
-
-    outgoing: Outgoing
-    notes: list[str] = field(default_factory=list)
-    placement: Json | None = None
-    """Where its `hropedb.documents` went."""
-
-
 class Gateway:
     """The operator's engines, behind one address. Make and use it on one event loop."""
 
     def __init__(
         self, settings: GatewaySettings, store: "Store", tokenizer: Tokenizer | None = None
     ) -> None:
-        self._settings, self._tokenizer = settings, tokenizer
+        rewriter: Rewriter | None = None  # the optimiser, with --optimize
+        self._settings = settings
         self._upstream = Upstream(settings)
-        capacity = settings.engine_cache_tokens * len(self._upstream.replicas)
-        self._batcher = Batcher(OnlinePlanner(capacity=capacity))
-        self._spellings = ToolSpellings()
-        self._rewriter: Rewriter | None = None  # the optimiser, with --optimize or --holdout
+        self._replicas = {replica.url: replica for replica in self._upstream.replicas}
+        self._preparer = Preparer(settings, len(self._replicas), tokenizer, rewriter)
+        self._owners = ResponseOwners(store.backend)
+        self._recorder = Recorder(store, settings.record) if settings.record else None
 
     async def aclose(self) -> None:
+        """Writes what is still to be recorded. The store must be open until then."""
         await self._upstream.aclose()
+        await self._owners.aclose()
+        if self._recorder:
+            await asyncio.to_thread(self._recorder.close)
 
     @asynccontextmanager
     async def relay(
@@ -82,19 +61,26 @@ class Gateway:
 
         `holding` is told how many bytes of the request are still in memory, as that falls.
         """
-        prepared = await self._prepare(incoming)
+        owner = await self._owner_of_named_response(incoming)
+        prepared = await self._preparer.prepare(incoming, owner.conversation if owner else None)
         outgoing = prepared.outgoing
-        incoming.content = incoming.body = None
-        holding(len(outgoing.content or b""))
-        async with self._upstream.exchange(outgoing) as reply:
-            outgoing.content = outgoing.content and b""
-            holding(0)
-            body = _ended_in_form(reply, incoming.route)
-            if prepared.placement is not None and reply.status == 200:
-                body = with_member(body, reply.reader.is_stream, "hropedb", prepared.placement)
-            notes = prepared.notes + ["salted"] * reply.is_salted
-            result = {headers.RESULT: "; ".join(notes) or "unchanged"}
-            yield Answer(reply.status, reply.headers | result, body)
+        outgoing.replica = self._replicas.get(owner.replica) if owner else None
+        is_stored = _is_stored_response(incoming)
+        with self._recorded(incoming, prepared) as recording:
+            incoming.content = incoming.body = None
+            holding(len(outgoing.content or b""))
+            async with self._upstream.exchange(outgoing) as reply:
+                outgoing.content = outgoing.content and b""
+                holding(0)
+                result = "; ".join(prepared.notes + ["salted"] * reply.is_salted) or "unchanged"
+                if recording:
+                    recording.reply, recording.result = reply, result
+                body = _ended_in_form(reply, incoming.route)
+                if prepared.placement is not None and reply.status == 200:
+                    body = with_member(body, reply.reader.is_stream, "hropedb", prepared.placement)
+                if is_stored and reply.refusal is None:
+                    body = self._owned(body, reply, incoming.tenant, prepared.conversation)
+                yield Answer(reply.status, reply.headers | {headers.RESULT: result}, body)
 
     @asynccontextmanager
     async def model_card(self, incoming: Incoming) -> AsyncIterator[Answer]:
@@ -110,90 +96,58 @@ class Gateway:
             content = serialise(_card_named(name, content))
         yield answer._replace(body=_once(content))
 
-    async def _prepare(self, incoming: Incoming) -> _Prepared:
-        forwards_key = self._settings.forward_auth and headers.has_provider_key(incoming.headers)
-        key = self._settings.engine_key
-        sent = headers.for_engine(incoming.route, incoming.headers, key, forwards_key)
-        outgoing = Outgoing(incoming.method, incoming.route, incoming.query, sent)
-        outgoing.forwards_key = forwards_key or (self._settings.forward_auth and not key)
-        prepared = _Prepared(outgoing)
-        if incoming.body is None:
-            return prepared
-        body = incoming.body
-        if incoming.route == _CHAT:
-            check_messages(body)
-        if "hropedb" in body:
-            body = {name: value for name, value in body.items() if name != "hropedb"}
-        if (options := incoming.body.get("hropedb")) is not None:
-            if incoming.route != _CHAT:
-                raise InvalidInputError(f"only /v1{_CHAT} takes the `hropedb` options")
-            body = await self._lay_out(body, options, incoming, prepared)
-        if self._rewriter or len(incoming.content or b"") > _SMALL_BODY_BYTES:
-            await asyncio.to_thread(self._finish, body, incoming, prepared)
-        else:
-            self._finish(body, incoming, prepared)
-        return prepared
-
-    async def _lay_out(
-        self, body: Json, options: object, incoming: Incoming, prepared: _Prepared
-    ) -> Json:
-        """Does what the request's own `hropedb` options ask."""
-        chat = await asyncio.to_thread(
-            Chat, body, options, incoming.db, incoming.tenant, self._tokenizer, self._spellings
-        )
-        deadline = asyncio.get_running_loop().time() + chat.options.wait_ms / 1000
-        tool_order = await self._batcher.order(chat.tools, deadline)
-        documents = await asyncio.to_thread(chat.documents, tool_order)
-        document_order = await self._batcher.order(documents, deadline)
-        body, placed = await asyncio.to_thread(chat.finish, document_order)
-        prepared.placement = {"documents": placed}
-        prepared.notes += ["tools"] * bool(tool_order) + ["documents"] * bool(placed)
-        return body
-
-    def _finish(self, body: Json, incoming: Incoming, prepared: _Prepared) -> None:
-        """Optimises, salts and routes. The caller's own bytes go on, unless `body` is another."""
-        outgoing, route, tenant = prepared.outgoing, incoming.route, incoming.tenant
-        content = incoming.content if body is incoming.body else None
-        is_routed = len(self._upstream.replicas) > 1
-        request = _read(body, route) if is_routed or self._rewriter else None
-        if request and prepared.placement is None:
-            rewrite, rewritten = self._rewrite(request, incoming)
-            prepared.notes += [rewrite.note] * bool(rewrite.note)
-            if rewrite.body is not None:
-                body, content = rewrite.body, rewritten
-                request = _read(body, route) if is_routed else None
-        if request and is_routed:
-            attracting = ["messages"]
-            attracting += ["tools"] * ("tools" in prepared.notes)
-            attracting += ["system"] * ("passages" in self._settings.optimize)
-            outgoing.path = prompt_steps(request, tenant, attracting)
-        if tenant and "cache_salt" in body:
-            content = serialise({name: v for name, v in body.items() if name != "cache_salt"})
-        outgoing.content = content or serialise(body)
-        outgoing.salt = tenant_salt(tenant, body.get("cache_salt")) if tenant else None
-
-    def _rewrite(self, request: Request, incoming: Incoming) -> tuple[Rewrite, bytes | None]:
-        if self._rewriter is None:
-            return Rewrite(), None
-        given = headers.without_credentials(incoming.headers)
-        is_count = incoming.route.endswith("_tokens")
+    @contextmanager
+    def _recorded(self, incoming: Incoming, prepared: Prepared) -> Iterator[Recording | None]:
+        if not (self._recorder and (recording := self._recorder.begin(incoming, prepared))):
+            yield None
+            return
+        prepared.outgoing.is_recorded = True
         try:
-            rewrite = self._rewriter.rewrite(request, given, incoming.tenant, is_count=is_count)
-            return rewrite, None if rewrite.body is None else serialise(rewrite.body)
-        except RewriteRefusedError:
+            yield recording
+        except UnavailableError as error:
+            recording.status = 504 if isinstance(error, StillRunningError) else 503
             raise
-        except Exception:
-            metrics.FAILURES.labels("optimizer").inc()
-            _log.exception("optimizer_failed")
-            return Rewrite(note="optimizer-failed"), None
+        finally:
+            self._recorder.end(recording)
+
+    async def _owner_of_named_response(self, incoming: Incoming) -> Owner | None:
+        """Refuses a request that names a response which is not its tenant's."""
+        if not incoming.route.startswith("/responses"):
+            return None
+        if incoming.body is None:
+            return await self._owners.find(unquote(incoming.route.split("/")[2]), incoming.tenant)
+        if (chosen := incoming.body.get("request_id")) is not None:
+            await self._owners.check_free(str(chosen), incoming.tenant)
+        if (previous := incoming.body.get("previous_response_id")) is None:
+            return None
+        return await self._owners.find(str(previous), incoming.tenant, UnknownResponseError)
+
+    async def _owned(
+        self, body: AsyncIterator[bytes], reply: Reply, tenant: str, conversation: str | None
+    ) -> AsyncIterator[bytes]:
+        """The body. Where it matters, every worker knows its owner before the caller has its id."""
+        matters = bool(tenant) or len(self._replicas) > 1 or bool(self._settings.optimize)
+        is_due = matters or conversation is not None
+
+        async def keep() -> None:
+            nonlocal is_due
+            if is_due and reply.reader.id:
+                is_due = False
+                written = self._owners.keep(
+                    reply.reader.id, tenant, reply.replica.url, conversation
+                )
+                if matters:
+                    await written
+
+        async for piece in body:
+            await keep()
+            yield piece
+        await keep()
 
 
-def _read(body: Json, route: str) -> Request | None:
-    """None if the route takes no prompt, or if this one has a shape that only the engine knows."""
-    with suppress(InvalidInputError):
-        if route in _PROMPT_ROUTES:
-            return Request(body, _PROMPT_ROUTES[route])
-    return None
+def _is_stored_response(incoming: Incoming) -> bool:
+    makes_one = incoming.route in ("/responses", "/responses/compact")
+    return makes_one and incoming.body is not None and incoming.body.get("store") is not False
 
 
 async def _ended_in_form(reply: Reply, route: str) -> AsyncIterator[bytes]:

@@ -142,10 +142,15 @@ class Request:
     @property
     def user(self) -> str | None:
         """The end user, if the request names one."""
-        for path in (("user",), ("safety_identifier",), ("metadata", "user_id")):
-            if isinstance(user := value_at(self.body, path), str) and user:
-                return user
-        return None
+        return user_of(self.body)
+
+
+def user_of(body: Json) -> str | None:
+    """The end user that a body of any API names, whatever shape its prompt has."""
+    for path in (("user",), ("safety_identifier",), ("metadata", "user_id")):
+        if isinstance(user := value_at(body, path), str) and user:
+            return user
+    return None
 
 
 def api_of_url(url: str) -> Api | None:

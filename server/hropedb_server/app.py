@@ -33,6 +33,7 @@ _ROUTE_MODULES = (
     "feed",
     "plans",
     "exports",
+    "traffic",
     "admin",
 )
 """Each module of `routes` has `routes`, a `Routes`. Paths are tried in this order."""

@@ -18,7 +18,8 @@ from tests.server.helpers import cli, client, events, make_token, problem, revok
 
 SECRET, MINE, THEIRS = '{"role":"user","content":"the password"}\n', "team1/a", "team10/a"
 PUBLIC = {"/healthz"}
-NO_CONTENT = {"/v1/plans", "/v1/models"}
+RELAYED = ("/v1/models", "/v1/completions", "/v1/embeddings", "/v1/messages", "/v1/responses")
+NO_CONTENT = {"/v1/plans"}
 """These take nothing from the store."""
 
 
@@ -37,7 +38,7 @@ def attempts(doc):
         {"op": "merge", **own, "source": "main", "resolved": span},
     ]
     chat = {"messages": [{"role": "user", "content": "?"}], "hropedb": {"documents": [place]}}
-    listings = ("docs", "heads", "changes", "feed", "stats")
+    listings = ("docs", "heads", "changes", "feed", "stats", "traffic")
     return {
         **{f"GET /v1/{listing}": by_prefix for listing in listings},
         "GET /v1/snapshots": [*by_prefix, {"params": place}],
@@ -56,8 +57,8 @@ def attempts(doc):
 
 
 WHOLE_STORE = {"POST /v1/verify", "POST /v1/gc", "POST /v1/compact", "GET /metrics"}
-NARROWED = {"GET /v1/retention"}
-"""It names nothing. `test_listings_stop_at_the_prefix` shows what it gives."""
+NARROWED = {"GET /v1/retention", "GET /v1/traffic/exchange"}
+"""They name no document. The tests of listings and of recording show what they give."""
 
 
 @pytest.fixture
@@ -102,7 +103,8 @@ def test_every_route_to_content_refuses_another_prefix(walk, folder, tenants):
     with client(url, make_token(folder, "admin", "team1")) as api:
         for method, path, _ in routes:
             route = f"{method} {path}"
-            if path in PUBLIC | NO_CONTENT or route in NARROWED:
+            is_relayed = path.startswith(RELAYED) and "{doc}" not in path
+            if path in PUBLIC | NO_CONTENT or is_relayed or route in NARROWED:
                 continue
             ways = [{}] if "{doc}" in path or route in WHOLE_STORE else attempts(THEIRS)[route]
             for way in ways:

@@ -61,6 +61,15 @@ class Call:
         return Database(self.service)
 
     @property
+    def path(self) -> str:
+        """Decoded."""
+        return str(self._scope["path"])
+
+    @property
+    def query_string(self) -> bytes:
+        return bytes(self._scope["query_string"])
+
+    @property
     def media_type(self) -> str:
         return self.headers.get("content-type", "").partition(";")[0].strip().lower()
 

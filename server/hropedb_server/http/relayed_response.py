@@ -9,6 +9,7 @@ from starlette.types import Receive, Scope, Send
 
 from hropedb.engines.connection import StillRunningError
 from hropedb.gateway.relay import Answer
+from hropedb.gateway.response_owners import UnknownResponseError
 from hropedb_server.http.call import disconnection
 from hropedb_server.http.problems import with_status
 
@@ -33,6 +34,8 @@ class RelayedResponse(Response):
             raise ClientDisconnect
         if isinstance(error := relaying.exception(), StillRunningError):
             with_status(error, 504, {"x-should-retry": "false"})  # the official clients obey it
+        elif isinstance(error, UnknownResponseError):
+            with_status(error, 400)
         relaying.result()
 
     async def _relay(self, send: Send) -> None:

@@ -40,7 +40,7 @@ class ChatRequest(TypedDict):
 
 
 def _in_api_form(call: Call, error: HropeError) -> Mapping[str, object]:
-    route = call._scope["path"].removeprefix("/v1")
+    route = call.path.removeprefix("/v1")
     return error_members(error, problem(error)["status"], route, call.headers)
 
 
@@ -49,10 +49,8 @@ async def _incoming(call: Call, has_body: bool) -> Incoming:
     if call.worker.settings.forward_auth and any(key.startswith(_TOKEN_START) for key in keys):
         refusal = AccessError("this server sends API keys on: give its token as X-Hropedb-Token")
         raise with_status(refusal, 401)
-    route = "/" + quote(
-        check_name(call._scope["path"].removeprefix("/v1/"), "the path"), safe="/:@"
-    )
-    query = quote_from_bytes(call._scope["query_string"], _URL_CHARACTERS)
+    route = "/" + quote(check_name(call.path.removeprefix("/v1/"), "the path"), safe="/:@")
+    query = quote_from_bytes(call.query_string, _URL_CHARACTERS)
     incoming = Incoming(call.method, route, query, call.headers, call.token.prefix, call.db)
     if has_body:
         content = await call.read()

@@ -1,0 +1,63 @@
+"""The gateway's recordings. A token with a prefix sees the exchanges that its tenant made."""
+
+from typing import Any
+
+from pydantic import Field
+
+from hropedb.errors import NotFoundError
+from hropedb.gateway.recording.reading import StoredRecordings
+from hropedb.protocol.times import decode_time
+from hropedb_server.http import schemas
+from hropedb_server.http.call import Call
+from hropedb_server.http.routing import Routes
+from hropedb_server.routes.refs import Paged
+
+routes = Routes("Traffic")
+
+
+class Selection(schemas.Query):
+    prefix: str = Field("", description="A recorder's prefix, a user's, or one conversation.")
+    since: schemas.Time | None = Field(None, description="Requests that arrived from this time.")
+    until: schemas.Time | None = Field(None, description="Those recorded before this time.")
+
+
+class TrafficQuery(Selection, Paged):
+    pass
+
+
+class ExchangeQuery(schemas.Query):
+    id: str = Field(description="From the listing.")
+
+
+def _recordings(call: Call, prefix: str = "") -> StoredRecordings:
+    """Under the recorder's prefix, a tenant gets its own. Elsewhere, what its token covers."""
+    record, name = call.worker.settings.record, prefix.removesuffix("/")
+    if record and not call.token.covers(record := record.removesuffix("/")):
+        is_recorded = not name or f"{name}/".startswith(f"{record}/")
+        if is_recorded and not call.token.covers(name):
+            return StoredRecordings(call.worker.store, call.token.prefix, record)
+    return StoredRecordings(call.service)
+
+
+def _times(query: Selection) -> tuple[int | None, int | None]:
+    return decode_time(query.since, "since"), decode_time(query.until, "until")
+
+
+@routes.add("GET", "/v1/traffic", "read", answers=dict[str, Any])
+def list_exchanges(call: Call, query: TrafficQuery) -> object:
+    """Recorded exchanges with their times and usage, newest first. No content is read."""
+    recordings = _recordings(call, query.prefix)
+    found, cursor = recordings.page(query.prefix, *_times(query), query.cursor, query.limit)
+    return {"items": [summary.as_json() for summary in found], "cursor": cursor}
+
+
+@routes.add("GET", "/v1/traffic/exchange", "read", answers=dict[str, Any])
+def get_exchange(call: Call, query: ExchangeQuery) -> object:
+    """One exchange. `body`, `sent` and `response` are strings, which keep their exact bytes."""
+    try:
+        summary, contents = _recordings(call).exchange(query.id)
+    except NotFoundError:
+        summary, contents = StoredRecordings(call.service).exchange(query.id)
+    return summary.as_json() | {
+        n: v.decode(errors="replace") for n, v in contents._asdict().items()
+    }
