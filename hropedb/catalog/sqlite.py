@@ -5,20 +5,24 @@ So between transactions there is one file, and nothing that a `fork()` could inh
 """
 
 import fcntl
+import os
+import shutil
 import sqlite3
 import struct
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from io import FileIO
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import TypeVar
+from weakref import finalize
 
 from sqlalchemy import Connection, NullPool, create_engine
 from sqlalchemy.exc import DBAPIError, MultipleResultsFound, NoResultFound
 
 from hropedb.catalog.forks import blocking_fork
 from hropedb.errors import UnavailableError
-from hropedb.storage.paths import copy_owner, open_or_create
+from hropedb.storage.paths import copy_owner, is_writable, open_or_create
 from hropedb_migrations import CATALOG
 
 T = TypeVar("T")
@@ -48,10 +52,28 @@ class _UnusableError(Exception):
 
 class SqliteFile:
     def __init__(self, path: Path) -> None:
+        if not all(is_writable(p) or not p.exists() for p in (path.parent, path)):
+            path = self._private_copy(path)
         self._path, self._lock_path = path, path.with_suffix(".lock")
         self._engine = create_engine(
             "sqlite://", creator=self._connect, poolclass=NullPool, hide_parameters=True
         )
+
+    def _private_copy(self, path: Path) -> Path:
+        """A search may have to write, so a read-only store's catalog is a temporary copy."""
+        try:
+            folder, owner = Path(mkdtemp(prefix="hropedb-")), os.getpid()
+        except OSError as error:
+            raise UnavailableError(
+                f"a read-only store is searched in a temporary folder: {error}"
+            ) from None
+        finalize(self, _remove, folder, owner)
+        # If there is none to copy, or the copy fails, it is built from the store.
+        with suppress(OSError), blocking_fork(), FileIO(path.with_suffix(".lock")) as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH)
+            if not path.with_name(f"{path.name}-journal").exists():
+                shutil.copyfile(path, folder / "partial").rename(folder / path.name)
+        return folder / path.name
 
     def _connect(self) -> sqlite3.Connection:
         connection = sqlite3.connect(self._path, timeout=_BUSY_SECONDS, isolation_level=None)
@@ -126,6 +148,11 @@ class SqliteFile:
 
     def close(self) -> None:
         """Nothing is open between transactions."""
+
+
+def _remove(folder: Path, owner: int) -> None:
+    if owner == os.getpid():  # and not a child of fork()
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _revision(connection: Connection) -> str | None:

@@ -13,6 +13,11 @@ def user_path(location: str | os.PathLike[str]) -> Path:
         return Path(location)
 
 
+def is_writable(path: Path) -> bool:
+    """False also on a read-only mount."""
+    return os.access(path, os.W_OK, effective_ids=True)
+
+
 def open_or_create(path: str, flags: int) -> int:
     """An `opener` that creates a missing file even for reading, which is enough to lock it."""
     return os.open(path, flags | os.O_CREAT, 0o666)

@@ -29,22 +29,45 @@ static bool is_due(void) {
     return has_failed && manner == FROM_THEN_ON;
 }
 
-#define INTERCEPT(type, name, parameters, arguments)                                               \
+/* Told of each write at an offset, and of each sync. Its own changes to files never fail. */
+typedef void observer(bool is_sync, int fd, long offset, long size, bool took_effect);
+static observer *observe;
+static bool is_observing;
+
+void observe_io(observer *callback) {
+    observe = callback;
+}
+
+static void report(bool is_sync, int fd, long offset, long size, bool took_effect) {
+    if (observe && fd >= 0) {
+        int before = errno;
+        is_observing = true;
+        observe(is_sync, fd, offset, size, took_effect);
+        is_observing = false, errno = before;
+    }
+}
+
+#define INTERCEPT(type, name, parameters, arguments, ...)                                          \
     type name parameters {                                                                         \
         type(*real) parameters = dlsym(RTLD_NEXT, #name);                                          \
-        if (!is_due())                                                                             \
+        if (is_observing)                                                                          \
             return real arguments;                                                                 \
-        if (manner == AFTER_TAKING_EFFECT)                                                         \
-            real arguments;                                                                        \
-        errno = manner == FROM_THEN_ON ? ENOSPC : EIO;                                             \
-        return -1;                                                                                 \
+        bool fails = is_due(), takes_effect = !fails || manner == AFTER_TAKING_EFFECT;             \
+        type result = takes_effect ? real arguments : -1;                                          \
+        report(__VA_ARGS__, takes_effect);                                                         \
+        if (fails)                                                                                 \
+            errno = manner == FROM_THEN_ON ? ENOSPC : EIO;                                         \
+        return fails ? -1 : result;                                                                \
     }
+#define UNREPORTED false, -1, 0, 0
 
-INTERCEPT(ssize_t, write, (int fd, const void *data, size_t size), (fd, data, size))
-INTERCEPT(ssize_t, writev, (int fd, const struct iovec *v, int count), (fd, v, count))
-INTERCEPT(ssize_t, pwrite, (int fd, const void *p, size_t size, off_t at), (fd, p, size, at))
-INTERCEPT(ssize_t, pwrite64, (int fd, const void *p, size_t size, off64_t at), (fd, p, size, at))
-INTERCEPT(int, fsync, (int fd), (fd))
-INTERCEPT(int, fdatasync, (int fd), (fd))
-INTERCEPT(int, ftruncate64, (int fd, off64_t size), (fd, size))
-INTERCEPT(int, rename, (const char *from, const char *to), (from, to))
+INTERCEPT(ssize_t, write, (int fd, const void *p, size_t size), (fd, p, size), UNREPORTED)
+INTERCEPT(ssize_t, writev, (int fd, const struct iovec *v, int count), (fd, v, count), UNREPORTED)
+INTERCEPT(ssize_t, pwrite, (int fd, const void *p, size_t size, off_t at), (fd, p, size, at), false,
+          fd, at, size)
+INTERCEPT(ssize_t, pwrite64, (int fd, const void *p, size_t size, off64_t at), (fd, p, size, at),
+          false, fd, at, size)
+INTERCEPT(int, fsync, (int fd), (fd), true, fd, 0, 0)
+INTERCEPT(int, fdatasync, (int fd), (fd), true, fd, 0, 0)
+INTERCEPT(int, ftruncate64, (int fd, off64_t size), (fd, size), UNREPORTED)
+INTERCEPT(int, rename, (const char *from, const char *to), (from, to), UNREPORTED)

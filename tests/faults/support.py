@@ -75,6 +75,17 @@ def sound_contents(location):
         return contents(db)
 
 
+def write_and_vanish(folder, work):
+    """Runs `work(db)` in a process that never closes the store, so its journal stays unfolded."""
+
+    def write():
+        kept.append(db := hropedb.connect(folder))
+        work(db)
+
+    kept = []
+    in_child(write)
+
+
 class Child:
     """A forked process that runs `work(pipe)`."""
 

@@ -5,6 +5,7 @@ import random
 import shutil
 from contextlib import suppress
 from datetime import timedelta
+from unittest.mock import patch
 
 import lmdb
 import pytest
@@ -12,6 +13,7 @@ import pytest
 import hropedb
 from bench.corpus import prose
 from hropedb import CorruptionError, NotFoundError
+from hropedb.storage.folder.environment import Environment
 from tests import reference
 from tests.faults.support import noise, sound_contents
 
@@ -22,7 +24,10 @@ FORMS = ["journal", "folded", "packed"]
 
 def fill(folder, form):
     """Returns each snapshot's content, by (document, id)."""
-    with hropedb.connect(folder) as db:
+    with (
+        patch.object(Environment, "fold_journal"),  # as if its writer had been killed
+        hropedb.connect(folder) as db,
+    ):
         db.set_retention(keep_last=64, undo_window=timedelta(days=1))
         main = db.create("text", prose(3000), message="first", idempotency_key="key")
         main.edit([(100, 3, "😀")], meta={"step": 1})

@@ -27,7 +27,7 @@ def small_disk(tmp_path):
 
 @contextmanager
 def ballast(disk, size_bytes=2 * ROOM_BYTES):
-    with (disk / "ballast").open("wb", buffering=0) as file:
+    with (disk / "ballast").open("wb", buffering=0) as file, suppress(OSError):
         file.write(bytes(size_bytes))
     yield
     (disk / "ballast").unlink()
@@ -72,6 +72,28 @@ def test_a_size_limit_loses_nothing(folder):
 
 def test_a_full_filesystem_loses_nothing(small_disk):
     assert in_child(lambda: fill_and_recover(small_disk / "s", ballast(small_disk, ROOM_BYTES))) > 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [3000, 20_000, 300_000])
+def test_a_purge_and_gc_free_a_full_disk_again_and_again(small_disk, size):
+    def work():
+        with hropedb.connect(small_disk / "s") as db:
+            db.put("kept", "text")
+            filled = []
+            for turn in range(3):
+                with pytest.raises(UnavailableError, match=r"disk.* is full"):
+                    for number in count():
+                        db.put(f"d{number}", noise(size, f"{turn} {number}"))
+                filled.append(number * size)
+                with ballast(small_disk):  # another program takes what is left
+                    for name in db.docs("d"):
+                        db.delete(name, purge=True)
+                    assert db.gc().freed_bytes >= filled[-1]
+        return filled
+
+    assert min(in_child(work)) > ROOM_BYTES / 2
+    assert sound_contents(small_disk / "s") == {("kept", "main"): [(None, "text")]}
 
 
 def test_opening_on_a_full_filesystem_is_an_error_and_no_crash(small_disk, embedded):

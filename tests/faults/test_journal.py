@@ -3,6 +3,8 @@
 import multiprocessing
 import random
 import shutil
+import subprocess
+import sys
 from contextlib import suppress
 
 import pytest
@@ -12,7 +14,7 @@ from hropedb import CorruptionError
 from hropedb.protocol.operations import Append
 from hropedb.storage.folder import system
 from hropedb.versioning.commit import Request
-from tests.faults.support import child, noise, sound_contents
+from tests.faults.support import child, noise, sound_contents, write_and_vanish
 
 SECTOR = 512
 
@@ -76,9 +78,7 @@ def test_a_power_cut_loses_no_commit_that_returned(folder, tmp_path, small_steps
 
 @pytest.fixture
 def filled(folder):
-    with hropedb.connect(folder) as db:
-        for letter in "abc":
-            db.append("doc", letter)
+    write_and_vanish(folder, lambda db: [db.append("doc", letter) for letter in "abc"])
     return folder / "data.journal"
 
 
@@ -96,15 +96,31 @@ def test_damage_never_drops_a_commit_in_silence(folder, filled, zeros):
 
 
 def test_a_lost_journal_is_refused_and_a_new_one_gives_the_older_state(folder, filled, tmp_path):
-    with hropedb.connect(folder) as db:
-        db.compact()
-        db.append("doc", "d")
+    write_and_vanish(folder, lambda db: (db.compact(), db.append("doc", "d")))
     filled.unlink()
     with pytest.raises(CorruptionError, match=r"data\.journal is missing"):
         hropedb.connect(folder)
     hropedb.connect(tmp_path / "new").close()
     shutil.copy(tmp_path / "new" / "data.journal", filled)
     assert sound_contents(folder)["doc", "main"][0][1] == "abc"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ending", ["db.close()", "pass"], ids=["close", "exit"])
+def test_a_writer_that_ends_leaves_every_commit_in_the_data_file(folder, filled, tmp_path, ending):
+    code = (
+        f"import sys, hropedb; db = hropedb.connect(sys.argv[1]); db.append('doc', 'd'); {ending}"
+    )
+    subprocess.run([sys.executable, "-c", code, folder], check=True)
+    hropedb.connect(tmp_path / "new").close()
+    shutil.copy(tmp_path / "new" / "data.journal", filled)
+    assert sound_contents(folder)["doc", "main"][0][1] == "abcd"
+
+
+def test_a_reader_that_closes_changes_nothing(folder, filled):
+    before = filled.read_bytes(), (folder / "data.mdb").read_bytes()
+    assert sound_contents(folder)["doc", "main"][0][1] == "abc"
+    assert (filled.read_bytes(), (folder / "data.mdb").read_bytes()) == before
 
 
 def test_a_lost_data_file_is_refused_and_its_journal_is_kept(folder, filled, tmp_path):

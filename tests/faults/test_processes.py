@@ -16,7 +16,7 @@ import pytest
 import hropedb
 from hropedb import CorruptionError, InvalidInputError, UnavailableError
 from hropedb.storage.folder import files
-from tests.faults.support import child, contents, in_child, noise, sound_contents
+from tests.faults.support import child, contents, in_child, noise, sound_contents, write_and_vanish
 
 
 @contextmanager
@@ -267,12 +267,14 @@ def test_a_backup_of_a_live_store_is_of_one_moment(embedded, tmp_path, small_ste
 
 @pytest.fixture
 def data(folder):
-    with hropedb.connect(folder) as db:
+    def fill(db):
         for number in range(20):
             db.put(f"doc/{number % 4}", noise(30_000, number))
         db.gc()
         for number in range(20):
             db.put(f"later/{number % 4}", noise(30_000, -number - 100))
+
+    write_and_vanish(folder, fill)
     return folder / "data.mdb"
 
 

@@ -16,8 +16,8 @@ DRIVER = """
 import faulthandler, json, pathlib, sys
 faulthandler.dump_traceback_later(400, exit=True)
 {prelude}
-from tests.faults import sweeps
-print(json.dumps(sweeps.run(sys.argv[1], pathlib.Path(sys.argv[2]))))
+from tests.faults import {module}
+print(json.dumps({module}.run(sys.argv[1], pathlib.Path(sys.argv[2]))))
 """
 SWAP_ROPE = """
 import importlib.util
@@ -26,8 +26,8 @@ sys.modules[spec.name] = importlib.util.module_from_spec(spec)
 """
 
 
-def sweep(sort, folder, prelude="", **environment):
-    command = [sys.executable, "-c", DRIVER.format(prelude=prelude), sort, folder]
+def sweep(sort, folder, prelude="", module="sweeps", **environment):
+    command = [sys.executable, "-c", DRIVER.format(prelude=prelude, module=module), sort, folder]
     done = subprocess.run(
         command, cwd=ROOT, env=os.environ | environment, capture_output=True, text=True
     )
@@ -36,11 +36,22 @@ def sweep(sort, folder, prelude="", **environment):
     return json.loads(done.stdout)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="preloads a library into glibc")
-def test_a_failed_write_or_sync_leaves_the_old_state_or_the_new(tmp_path):
+@pytest.fixture
+def shim(tmp_path):
+    if sys.platform != "linux":
+        pytest.skip("preloads a library into glibc")
     shim, source = tmp_path / "failing_io.so", Path(__file__).with_name("failing_io.c")
     subprocess.run(["cc", "-shared", "-fPIC", "-Wall", source, "-o", shim, "-ldl"], check=True)
-    counts = sweep("writes", tmp_path, LD_PRELOAD=str(shim))
+    return str(shim)
+
+
+def test_a_power_cut_after_a_failure_undoes_nothing_that_was_seen(tmp_path, shim):
+    counts = sweep("", tmp_path, module="power_cuts", LD_PRELOAD=shim)
+    assert min(counts.values()) >= 12
+
+
+def test_a_failed_write_or_sync_leaves_the_old_state_or_the_new(tmp_path, shim):
+    counts = sweep("writes", tmp_path, LD_PRELOAD=shim)
     assert all(counts[name] >= 12 for name in [*OPERATIONS, "create"])
 
 

@@ -3,11 +3,13 @@ import random
 
 import hropedb
 from bench import corpus
+from hropedb.storage.folder.environment import Environment
 from tests import reference
 from tests.rope.model import as_bytes
 
 
-def test_a_reader_written_from_the_format_page_reads_everything(folder):
+def test_a_reader_written_from_the_format_page_reads_everything(folder, monkeypatch):
+    monkeypatch.setattr(Environment, "fold_journal", lambda _: None)  # to read a journal too
     rng, written = random.Random(0), []
     with hropedb.connect(folder) as db:
         text = db.create("é" * 300, corpus.prose(400_000) + "😀")

@@ -1,16 +1,17 @@
 """A store's LMDB files: making them, and opening them only if they are whole."""
 
+import errno
 import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from io import FileIO
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import lmdb
 
-from hropedb.errors import CorruptionError, InvalidInputError
+from hropedb.errors import CorruptionError, InvalidInputError, UnavailableError
 from hropedb.storage.folder.journal import (
     JOURNAL_FILE,
     Journal,
@@ -20,7 +21,7 @@ from hropedb.storage.folder.journal import (
 )
 from hropedb.storage.folder.overlay import Replay, set_round
 from hropedb.storage.folder.system import share_first_byte, sync_path
-from hropedb.storage.paths import copy_owner, open_or_create
+from hropedb.storage.paths import copy_owner, is_writable, open_or_create
 from hropedb.storage.records import FORMAT_VERSION, with_checksum
 
 DATA_FILE = "data.mdb"
@@ -28,7 +29,7 @@ NEW_DATA_FILE = "data.mdb.new"
 LOCK_FILE = "lock.mdb"
 MIN_MAP_BYTES = 256 << 20
 
-_FORMAT_KEY = b"hropedb"
+FORMAT_KEY = b"hropedb"
 _MAX_READERS = 2046
 _LOCK_FILE_BYTES = 64 * (_MAX_READERS + 2)
 
@@ -45,6 +46,7 @@ class Files(NamedTuple):
     env: lmdb.Environment
     dbs: Databases
     replay: Replay
+    is_read_only: bool
 
 
 def used_bytes(env: lmdb.Environment) -> int:
@@ -52,20 +54,24 @@ def used_bytes(env: lmdb.Environment) -> int:
 
 
 def format_of(txn: "lmdb.Transaction[bytes]") -> int:
-    return int(txn.get(_FORMAT_KEY, b""))
+    return int(txn.get(FORMAT_KEY, b""))
 
 
 def set_format(txn: "lmdb.Transaction[bytes]", version: int) -> None:
-    txn.put(_FORMAT_KEY, b"%d" % version)
+    txn.put(FORMAT_KEY, b"%d" % version)
 
 
-def _open_lmdb(path: Path, size: int, is_shared: bool) -> lmdb.Environment:
+def _open_lmdb(
+    path: Path, size: int, is_shared: bool, is_read_only: bool = False
+) -> lmdb.Environment:
     return lmdb.open(
         str(path),
         map_size=max(MIN_MAP_BYTES, size),
         subdir=is_shared,
         sync=is_shared,
-        lock=is_shared,
+        lock=is_shared and not is_read_only,
+        readonly=is_read_only,
+        create=not is_read_only,
         mode=0o777,
         readahead=False,
         max_readers=_MAX_READERS,
@@ -77,7 +83,7 @@ def _open_lmdb(path: Path, size: int, is_shared: bool) -> lmdb.Environment:
 
 def _open_databases(env: lmdb.Environment, create: bool) -> Databases:
     # Given no transaction, py-lmdb would wait for the write lock without letting go of the GIL.
-    with env.begin(write=True) as txn:
+    with nullcontext() if env.flags()["readonly"] else env.begin(write=True) as txn:
         return Databases(
             env.open_db(b"table", txn, create=create),
             env.open_db(b"packs", txn, create=create),
@@ -148,18 +154,21 @@ def _check_length(env: lmdb.Environment, data: Path) -> None:
         return
     from lmdb.verify import VerifyError, verify
 
-    with env.begin(write=True):  # holds the file still
+    may_write = not env.flags()["readonly"]
+    with env.begin(write=may_write), FileIO(data) as file:
+        fcntl.flock(file, fcntl.LOCK_SH)  # one lock or the other holds the file still
         try:
             if verify(str(data)):  # type: ignore[no-untyped-call]
                 raise VerifyError
         except VerifyError:
             raise CorruptionError(f"{data} is cut short") from None
-        os.truncate(data, max(used_bytes(env), data.stat().st_size))
+        if may_write:
+            os.truncate(data, max(used_bytes(env), data.stat().st_size))
 
 
 def _check_format(env: lmdb.Environment, folder: Path) -> None:
     with env.begin() as txn:
-        version = txn.get(_FORMAT_KEY)
+        version = txn.get(FORMAT_KEY)
     if version is None:
         raise InvalidInputError(f"{folder} holds an LMDB database that is not a hropedb store")
     if version not in [b"%d" % known for known in range(1, FORMAT_VERSION + 1)]:
@@ -169,8 +178,28 @@ def _check_format(env: lmdb.Environment, folder: Path) -> None:
         )
 
 
+def _open_store_lmdb(folder: Path, size: int, is_read_only: bool) -> lmdb.Environment:
+    """LMDB locks a byte for each process id, which fails if another process has the same one."""
+    try:
+        return _open_lmdb(folder, size, True, is_read_only)
+    except lmdb.Error as error:
+        if str(error) != f"mdb_txn_begin: {os.strerror(errno.EAGAIN)}":
+            raise
+        raise UnavailableError(
+            f"{folder} is open in another container, by a process with the same process id "
+            f"({os.getpid()}), and LMDB's locks can't tell the two apart. Give the containers one "
+            "PID namespace, mount the folder read-only in all but one, or run hropedb serve"
+        ) from None
+
+
+def _can_write(folder: Path) -> bool:
+    lock_file = folder / LOCK_FILE
+    paths = [folder / DATA_FILE, folder / JOURNAL_FILE, lock_file if lock_file.exists() else folder]
+    return all(is_writable(path) or not path.exists() for path in paths)
+
+
 def open_files(folder: Path, opened: list[Any]) -> Files:
-    """Makes the store if there is none.
+    """Makes the store if there is none. Opens it read-only if its files can't be written.
 
     The caller holds the folder's lock. It closes all in `opened`, last first, even after an error.
     """
@@ -179,16 +208,19 @@ def open_files(folder: Path, opened: list[Any]) -> Files:
         _create(folder)
     if not (status := data.stat()).st_size:
         raise CorruptionError(f"{data} is cut short")
-    lock_file = _open_lock_file(folder, status, opened)
-    opened.append(_open_lmdb(folder, 2 * status.st_size, is_shared=True))
+    is_read_only = not _can_write(folder)
+    lock_file = None if is_read_only else _open_lock_file(folder, status, opened)
+    opened.append(_open_store_lmdb(folder, 2 * status.st_size, is_read_only))
     env: lmdb.Environment = opened[-1]
-    # LMDB's own lock on that byte is lost if any code in this process so much as copies the file.
-    # The next process would then take the store for idle, and reset the write lock under us.
-    share_first_byte(lock_file.fileno())
+    if lock_file:
+        # LMDB's own lock on that byte is lost if any code in this process so much as copies the
+        # file. The next process would then take the store for idle, and reset the write lock.
+        share_first_byte(lock_file.fileno())
+        env.reader_check()
     _check_length(env, data)
     _check_format(env, folder)
-    (folder / NEW_DATA_FILE).unlink(missing_ok=True)  # left by a compact that was killed
-    env.reader_check()
+    if lock_file and is_writable(folder):
+        (folder / NEW_DATA_FILE).unlink(missing_ok=True)  # left by a compact that was killed
     dbs = _open_databases(env, create=False)
-    opened.append(journal := Journal(folder / JOURNAL_FILE))
-    return Files(env, dbs, Replay(journal))
+    opened.append(journal := Journal(folder / JOURNAL_FILE, is_read_only))
+    return Files(env, dbs, Replay(journal), is_read_only)

@@ -84,9 +84,10 @@ def _entry_size(mark: bytes, salt: bytes, offset: int) -> int | None:
 class Journal:
     """Any thread may read. `append` and `recover` need LMDB's write lock."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, is_read_only: bool) -> None:
+        self.is_read_only = is_read_only
         try:
-            self._file = FileIO(path, "r+")
+            self._file = FileIO(path, "r" if is_read_only else "r+")
         except FileNotFoundError:
             raise CorruptionError(f"{path} is missing") from None
         self._path, self._descriptor = path, self._file.fileno()
@@ -140,6 +141,15 @@ class Journal:
     def recover(self, position: JournalPosition) -> None:
         """Keeps or drops the entry at `position`, whose writer stopped before the next mark."""
         salt, offset, _ = position
+        entries, _ = self.read_tail(position)
+        if entries:
+            self._add(salt, offset, entries[0])  # again, since a sync that failed forgets its pages
+        else:
+            self._write(_end(salt, offset).found, offset)
+
+    def read_tail(self, position: JournalPosition) -> tuple[list[bytes], JournalPosition]:
+        """What `recover` would keep, which is that entry if it is whole, and where that ends."""
+        salt, offset, _ = position
         rest = os.pread(self._descriptor, os.fstat(self._descriptor).st_size, offset)
         size = _entry_size(rest[: _MARK.size], salt, offset) or 0
         if len(rest) < (_after(0, size) if size else 0) + _MARK.size:
@@ -149,10 +159,9 @@ class Journal:
             if _entry_size(rest[at : at + _MARK.size], salt, offset + at) is not None:
                 raise self.damage()
         entry = rest[_MARK.size : _MARK.size + size]
-        if size and zlib.crc32(entry) == _MARK.unpack_from(rest)[3]:
-            self._add(salt, offset, entry)  # again, since a sync that failed forgets its pages
-        else:
-            self._write(_end(salt, offset).found, offset)
+        is_whole = size > 0 and zlib.crc32(entry) == _MARK.unpack_from(rest)[3]
+        end = _after(0, size) if is_whole else 0
+        return [entry] * is_whole, JournalPosition(salt, offset + end, rest[end : end + _MARK.size])
 
     def damage(self) -> CorruptionError:
         return CorruptionError(f"{self._path} is damaged, or is newer than the data file")

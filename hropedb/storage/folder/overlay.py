@@ -111,7 +111,20 @@ class Replay:
         if not (position := self._read(overlay)).found:
             has_writer = self.journal.is_being_written()
             if self._read(overlay) == position and not has_writer:
-                raise RetryReadError
+                if not self.journal.is_read_only:
+                    raise RetryReadError
+                self._recover_in_memory(overlay, position)
+
+    def _recover_in_memory(self, overlay: _Overlay, position: JournalPosition) -> None:
+        try:
+            entries, end = self.journal.read_tail(position)
+        except CorruptionError:
+            if self._read(overlay) == position:
+                raise
+            raise RetryReadError from None  # a writer has come, recovered it and gone on
+        with self._lock:
+            if overlay.position == position:
+                overlay.add(list(map(_read_entry, entries)), end)
 
     def _recover(self, overlay: _Overlay) -> None:
         try:
@@ -194,6 +207,10 @@ class Table:
                 stored = cursor.next()
             else:
                 return
+
+    def request_fold(self) -> None:
+        """Makes `flush` fold the journal, unless that is empty."""
+        self.must_fold |= self._overlay.entries > 0
 
     def flush(self) -> None:
         """Commits `pending` to the journal if it is small, and otherwise folds into LMDB."""

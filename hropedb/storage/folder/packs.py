@@ -37,12 +37,19 @@ def _index_entries(number: int, fingerprints: bytes) -> Iterator[bytes]:
 
 
 class PackTables:
-    __slots__ = ("_loose", "dbs", "table", "txn")
+    __slots__ = ("_added_pack", "_dropped_pack", "dbs", "loose", "table", "txn")
 
     def __init__(self, txn: "lmdb.Transaction[bytes]", files: Files, write: bool) -> None:
         self.txn, self.dbs = txn, files.dbs
         self.table = Table(txn, files.dbs.table, files.replay, write)
-        self._loose = LoosePacks(self.table)
+        self.loose = LoosePacks(self.table)
+        self._added_pack = self._dropped_pack = False
+
+    def only_grows(self) -> bool:
+        """Whether this transaction has added a pack or a snapshot, and dropped no pack."""
+        rows = self.table.pending.items()
+        is_adding = self._added_pack or any(row and key[:1] == b"s" for key, row in rows)
+        return is_adding and not self._dropped_pack
 
     def locate(
         self, fingerprints: bytes, search: Search, held: Collection[int]
@@ -65,11 +72,11 @@ class PackTables:
         if search is Search.ALL or (search is Search.ANY and len(indexed) < count):
             names = enumerate(split_fingerprints(fingerprints))
             wanted = (pair for pair in names if search is Search.ALL or pair[0] not in indexed)
-            yield from self._loose.locate(wanted, only_newest=search is Search.ANY)
+            yield from self.loose.locate(wanted, only_newest=search is Search.ANY)
 
     def pack_numbers(self, loose: bool, after: int, limit: int) -> list[int]:
         if loose:
-            numbers = self._loose.numbers()
+            numbers = self.loose.numbers()
             return list(range(max(numbers.start, after + 1), numbers.stop)[:limit])
         cursor = self.txn.cursor(self.dbs.packs)
         keys = cursor.iternext(values=False) if cursor.set_range((after + 1).to_bytes(4)) else ()
@@ -78,14 +85,15 @@ class PackTables:
     def pack(self, number: int) -> bytes | None:
         if number < FIRST_LOOSE:
             return self.txn.get(number.to_bytes(4), None, self.dbs.packs)
-        return self._loose.blob(number)
+        return self.loose.blob(number)
 
     def has_packs(self, numbers: Collection[int]) -> bool:
         cursor = self.txn.cursor(self.dbs.packs)
         return all(cursor.set_key(number.to_bytes(4)) for number in numbers)
 
     def add_packs(self, packs: Collection[NewPack]) -> list[int]:
-        return [self._loose.add(pack) if pack.loose else self._add_packed(pack) for pack in packs]
+        self._added_pack |= bool(packs)
+        return [self.loose.add(pack) if pack.loose else self._add_packed(pack) for pack in packs]
 
     def _add_packed(self, pack: NewPack) -> int:
         self.table.must_fold = True
@@ -99,11 +107,12 @@ class PackTables:
         return number
 
     def wants_packing(self) -> bool:
-        return self._loose.needs_packing
+        return self.loose.needs_packing
 
     def drop_pack(self, number: int, fingerprints: bytes | None) -> None:
+        self._dropped_pack = True
         if number >= FIRST_LOOSE:
-            self._loose.drop(number)
+            self.loose.drop(number)
             return
         self.table.must_fold = True
         if fingerprints is None:
