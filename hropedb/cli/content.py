@@ -3,49 +3,44 @@
 import json
 import os
 import re
-import shutil
-import sys
 from array import array
 from base64 import b64decode
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from contextlib import contextmanager
 from tempfile import SpooledTemporaryFile
-from typing import IO, Any
+from typing import Any
 
 from hropedb.errors import InvalidInputError
 from hropedb.rope.content import Kind, Value
 from hropedb.sdk.sniffing import sniff_kind
-from hropedb.workload.source import Source
+from hropedb.workload.source import SPOOL_BYTES, Source, open_binary
 
-_SPOOL_BYTES = 16 << 20
 _WORDS = re.compile(r"[\[\]]|[^\s,;\[\]]+")
 _LARGEST_TOKEN = 2**32 - 1
 
 
 @contextmanager
-def _open_binary(path: str) -> Iterator[IO[bytes]]:
-    """Always seekable: a pipe is first copied, to a temporary file if it is long."""
-    with ExitStack() as files:
-        file = sys.stdin.buffer if path == "-" else files.enter_context(Path(path).open("rb"))
-        if file.seekable():
-            yield file
-            return
-        spool = files.enter_context(SpooledTemporaryFile(_SPOOL_BYTES))
-        shutil.copyfileobj(file, spool)
-        spool.seek(0)
-        yield spool
+def open_content(
+    path: str, kind: Kind | None, raw: bool = False, encoding: str | None = None
+) -> Iterator[tuple[Any, Kind]]:
+    """A binary file or an array of tokens, and its kind: the one given, or else what it seems.
 
-
-@contextmanager
-def open_content(path: str, kind: Kind | None, raw: bool = False) -> Iterator[tuple[Any, Kind]]:
-    """A binary file or an array of tokens, and its kind: the one given, or else what it seems."""
+    Given an `encoding`, the file is text, and is converted to UTF-8.
+    """
     if kind == "tokens" and not raw:
-        source = Source(path)
+        source = Source(path, encoding)
         yield parse_tokens(source, source.name), kind
-        return
-    with _open_binary(path) as file:
-        yield file, kind or sniff_kind(file)
+    elif encoding is None:
+        with open_binary(path, seekable=True) as file:
+            yield file, kind or sniff_kind(file)
+    elif kind in (None, "text"):
+        with SpooledTemporaryFile(SPOOL_BYTES) as converted:
+            for line in Source(path, encoding):
+                converted.write(line.encode(errors="surrogatepass"))
+            converted.seek(0)
+            yield converted, "text"
+    else:
+        raise InvalidInputError("--encoding is for text, and these bytes are stored as they are")
 
 
 def parse_tokens(lines: Iterable[str], name: str) -> "array[int]":
@@ -77,9 +72,11 @@ def from_argument(text: str, kind: Kind, flag: str) -> Value:
     return parse_tokens([text], flag) if kind == "tokens" else os.fsencode(text)
 
 
-def read_edits(path: str, kind: Kind) -> tuple[list[tuple[int, int, Value]], Any]:
+def read_edits(
+    path: str, kind: Kind, encoding: str | None
+) -> tuple[list[tuple[int, int, Value]], Any]:
     """The edits, and their unit if the file names one."""
-    source = Source(path)
+    source = Source(path, encoding)
     text = "".join(source)
     try:
         body = json.loads(text)

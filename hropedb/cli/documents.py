@@ -10,7 +10,7 @@ from hropedb import Database, InvalidInputError, NotFoundError, Snapshot
 from hropedb.cli import options
 from hropedb.cli.connection import open_store
 from hropedb.cli.output import json_flag, print_json, printable
-from hropedb.cli.parameters import WholeNumber, flag
+from hropedb.cli.parameters import WholeNumber, encoding_option, flag
 from hropedb.cli.snapshots import print_content, print_head
 from hropedb.rope.content import Kind, Unit
 from hropedb.sdk.inputs import WriteOptions
@@ -42,6 +42,7 @@ def _add_writer(name: str, write: Callable[..., Snapshot], help: str) -> None:
     @click.argument("file", help="The content, or - for standard input.")
     @options.kind
     @_raw
+    @encoding_option
     @options.branch
     @options.writing
     @json_flag
@@ -50,6 +51,7 @@ def _add_writer(name: str, write: Callable[..., Snapshot], help: str) -> None:
         file: str,
         kind: Kind | None,
         raw: bool,
+        encoding: str | None,
         branch: str,
         write_options: WriteOptions,
         json: bool,
@@ -62,7 +64,7 @@ def _add_writer(name: str, write: Callable[..., Snapshot], help: str) -> None:
                 db = stack.enter_context(open_store())
                 kind = kind or db.checkout(doc, branch).kind
             # The file is opened first, so that a mistake in it makes no store.
-            content, kind = stack.enter_context(open_content(file, kind, raw))
+            content, kind = stack.enter_context(open_content(file, kind, raw, encoding))
             db = db or stack.enter_context(open_store(create=True))
             snapshot = write(db, doc, content, kind=kind, branch=branch, **write_options)
         print_head(snapshot, branch, json)
@@ -85,6 +87,7 @@ _add_writer("append", Database.append, "Add to the end of a document, or make it
 @options.unit
 @click.option("--old", help="Content that occurs exactly once.")
 @click.option("--new", help="What replaces it.")
+@encoding_option
 @options.branch
 @options.writing
 @json_flag
@@ -97,6 +100,7 @@ def edit(
     unit: Unit | None,
     old: str | None,
     new: str | None,
+    encoding: str | None,
     branch: str,
     write_options: WriteOptions,
     json: bool,
@@ -112,6 +116,8 @@ def edit(
         raise InvalidInputError(
             "give one of: --offset with --delete or --insert; --old with --new; a FILE of edits"
         )
+    if encoding and file is None:
+        raise InvalidInputError("--encoding is for a FILE of edits")
     with open_store() as db:
         target = db.branch(doc, branch)
         kind = target.head.kind
@@ -122,7 +128,7 @@ def edit(
             one: Any = (offset, delete, from_argument(insert, kind, "--insert"))
             snapshot = target.edit([one], unit=unit, **write_options)
         else:
-            edits, own_unit = read_edits(file, kind)
+            edits, own_unit = read_edits(file, kind, encoding)
             if unit and own_unit and unit != own_unit:
                 raise InvalidInputError(f"{file} counts in {own_unit!r}, and --unit says {unit!r}")
             snapshot = target.edit(edits, unit=unit or own_unit, **write_options)

@@ -63,3 +63,19 @@ def gathered(name: str, build: Callable[..., Any], *parameters: Decorator) -> De
         return stacked(*parameters)(gather)
 
     return decorate
+
+
+def encoding_name(text: str) -> str:
+    try:
+        "".encode(text)
+    except LookupError:
+        raise ValueError(f"there is no text encoding {text!r}") from None
+    return text
+
+
+encoding_option = click.option(
+    "--encoding",
+    type=encoding_name,
+    metavar="NAME",
+    help="The encoding of the files read, such as cp1252, if it is not Unicode.",
+)

@@ -1,8 +1,7 @@
 """`hropedb plan`: what would laying out a log of requests save?"""
 
 import sys
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Mapping
 from functools import partial
 from json import dumps
 from pathlib import Path
@@ -10,7 +9,6 @@ from typing import TYPE_CHECKING
 
 import click
 
-from hropedb.cli.connection import open_store
 from hropedb.cli.output import counted, json_flag, print_json, print_table, progress, warn
 from hropedb.cli.parameters import flag, output_path
 from hropedb.cli.workload import (
@@ -20,7 +18,7 @@ from hropedb.cli.workload import (
     planning_options,
     workload_options,
 )
-from hropedb.errors import InvalidInputError, NotFoundError
+from hropedb.errors import InvalidInputError
 
 if TYPE_CHECKING:
     from hropedb.planner import Plan
@@ -69,8 +67,12 @@ def plan(
     if json and to_stdout:
         raise InvalidInputError("--json and `-` both write to standard output")
     check_targets([output, report], [workload.requests, workload.chunks])
-    log, known = workload.load()
-    known = _stored_chunks(log) if from_store else known
+    loaded = workload.read(from_store)
+    log, known = loaded.requests, loaded.chunks if loaded.chunks or workload.chunks else None
+    inline = {} if workload.chunks or from_store else loaded.chunks
+    if inline and (missing := loaded.missing):
+        warn(f"chunk {missing[0]!r:.200} has no text, though others do, so costs count chunks")
+        known = None
     weights = None if known is None else {name: chunk.weight for name, chunk in known.items()}
     units = "given" if all(c.tokens is not None for c in (known or {}).values()) else "estimated"
     units = "unit" if known is None else units
@@ -98,7 +100,7 @@ def plan(
             page = render(title, [summary, _UNITS[units]], comparison, chosen, rows, weights, seed)
         _write(report, [page])
     if output:
-        _write(output, (_line(log[index], chosen.orders[index]) for index in chosen.schedule))
+        _write(output, (_line(log[i], chosen.orders[i], inline) for i in chosen.schedule))
     if to_stdout:
         return
     if json:
@@ -128,22 +130,11 @@ def _summary(chosen: "Plan", planning: Planning) -> str:
     return f"On {counted(len(chosen.schedule), 'request')}, {how} {change}, and {quality}."
 
 
-def _stored_chunks(log: Sequence["Request"]) -> dict[str, "Chunk"]:
-    from hropedb.export.chunks import ChunkReader
-    from hropedb.workload import Chunk, require_chunks
-
-    found = {}
-    with open_store() as db:
-        reader = ChunkReader(db)
-        for name in dict.fromkeys(name for request in log for name in request.chunks):
-            with suppress(NotFoundError):
-                found[name] = Chunk(name, reader[name].text, None)
-    require_chunks(log, found, "the store")
-    return found
-
-
-def _line(request: "Request", order: list[str]) -> str:
-    return dumps({"id": request.id, "chunks": order, "question": request.question}) + "\n"
+def _line(request: "Request", order: list[str], inline: Mapping[str, "Chunk"]) -> str:
+    record = {"id": request.id, "chunks": order, "question": request.question}
+    if order and all(id in inline for id in order):
+        record["contexts"] = [inline[id].text or "" for id in order]
+    return dumps(record) + "\n"
 
 
 def _write(path: Path, pieces: Iterable[str]) -> None:

@@ -1,21 +1,35 @@
-"""Reads requests: JSON Lines, JSON, TREC runs, and CSV or TSV with a row for each hit."""
+"""Reads requests, from a record for each request or a row for each hit."""
 
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from functools import partial
+from hashlib import sha256
+from itertools import chain
 from math import inf
 from sys import intern
 from typing import Any, NamedTuple
 
 from hropedb.errors import InvalidInputError, LimitError
 from hropedb.limits import CHUNKS_PER_REQUEST, REQUESTS_PER_PLAN
-from hropedb.workload import fields, tables
-from hropedb.workload.fields import FieldError, by_plain_name, identifier, pick
-from hropedb.workload.json_records import Record, json_records
+from hropedb.workload import fields
+from hropedb.workload.cell_lists import parse_list, separator_of
+from hropedb.workload.chunks import Chunk
+from hropedb.workload.fields import FieldError, identifier, pick
+from hropedb.workload.headerless import run_layout
+from hropedb.workload.hits import Group, Hits
+from hropedb.workload.json_records import Record
+from hropedb.workload.numbers import read_numbers
+from hropedb.workload.options import ReadOptions
+from hropedb.workload.records import Records, Shape
+from hropedb.workload.request_lists import (
+    find_lists,
+    holds_requests,
+    is_hit,
+    is_request,
+    listed_hits,
+)
+from hropedb.workload.runs import check_one_run
 from hropedb.workload.source import Location, Source
-
-# Beside a "query", a bare "id" is likelier to number the rows.
-_HIT_OWNER = (*fields.REQUEST_ID[1:], "query", "id", *fields.QUESTION)
-_TREC_COLUMNS = ("id", "", "chunk", "rank", "score", "")
-_UNRANKED = (inf, inf)
 
 
 class Request(NamedTuple):
@@ -31,26 +45,79 @@ class Request(NamedTuple):
     lines: tuple[int, ...] = ()
 
 
-class _Hit(NamedTuple):
-    order: tuple[float, float]  # rank, and the score negated
-    chunk: str
+class Log(NamedTuple):
+    """`chunks` are those whose text or count of tokens came with a request.
+
+    `description` names the file's format and the columns that were used, and `chunk_column` is
+    the plain name of the one that held the chunks' ids.
+    """
+
+    requests: list[Request]
+    chunks: dict[str, Chunk]
+    description: str
+    chunk_column: str
+
+
+class _Asked(NamedTuple):
+    """A request whose chunks are still rows in a table of hits, or were a bare list of ids."""
+
+    id: str
+    question: str
     line: int
+    rows: Group
+    ids: Sequence[str] = ()
 
 
 def read_requests(path: Location, k: int | None = None) -> list[Request]:
-    """Reads a file, or standard input for "-", and keeps the first `k` distinct chunks of each."""
+    """The requests of `read_log`, with no options."""
+    return read_log(path, k, ReadOptions()).requests
+
+
+def read_log(path: Location, k: int | None, options: ReadOptions, keeps_ids: bool = False) -> Log:
+    """Reads a file, or standard input for "-", and keeps the first `k` distinct chunks of each.
+
+    A text with no id is its own id. Where one id comes with several texts, the later ones get ids
+    of their own, unless `keeps_ids`, which is for looking the chunks up elsewhere.
+
+    Raises `InvalidInputError` for a bad record, with its line, and for a file with two readings.
+    """
     if k is not None and k < 1:
         raise InvalidInputError(f"k must be at least 1, not {k}")
-    source = Source(path, tables=True)
-    requests: list[Request] = []
-    for request in _from_json(source) if source.is_json else _from_table(source):
-        kept = tuple(map(intern, dict.fromkeys(request.chunks)))[:k]
+    with closing(Source(path, options.encoding, tables=True)) as source:
+        records = Records(source, _shape(options), options)
+        hits, unread = Hits(records), iter(records)
+        first = next(unread, None)
+        every = chain([first] if first else [], unread)
+        is_listed = not (
+            first and isinstance(first.value, dict) and is_hit(records.named(first.value), options)
+        )
+        if is_listed and records.delimiter and not _has_lists(records.columns, options):
+            is_listed = not is_hit(dict.fromkeys(records.columns), options) or bool(
+                first and find_lists(first.value, options)
+            )
+        asked = _from_lists(every, hits) if is_listed else _from_rows(every, hits)
+    texts = hits.texts()
+    ids = hits.chunk_ids(is_listed, has_text=not keeps_ids and all(t is not None for t in texts))
+    order = hits.order([each.rows for each in asked], is_listed)
+    if not is_listed:
+        check_one_run(hits, {each.id: each.rows for each in asked}, ids)
+    inline = _Inline(hits, ids, texts, keeps_ids)
+    requests = []
+    for id, question, line, rows, listed in asked:
+        rows = sorted((row for row in rows if is_listed or inline.is_filled(row, order)), key=order)
+        if not is_listed and rows and _is_ranked(order(rows[0])) != _is_ranked(order(rows[-1])):
+            raise source.error(hits.lines[rows[-1]], "the rank or score is missing")
+        lines = dict.fromkeys(listed, line)
+        for row, chunk in zip(rows, hits.convert(inline.chunk_id, rows), strict=True):
+            lines.setdefault(chunk, hits.lines[row])
+        kept, origin = tuple(map(intern, lines))[:k], source.origin(line)
         if len(kept) > CHUNKS_PER_REQUEST.most:
-            raise LimitError(f"{request.origin}: {CHUNKS_PER_REQUEST.error(len(kept))}; set k")
-        lines = tuple(request.lines[request.chunks.index(c)] for c in kept) if request.lines else ()
-        requests.append(Request(request.id, kept, request.question, request.origin, lines))
-        REQUESTS_PER_PLAN.check(len(requests))
-    return requests
+            raise LimitError(f"{origin}: {CHUNKS_PER_REQUEST.error(len(kept))}; set k")
+        own_lines = () if is_listed else tuple(lines.values())[:k]
+        requests.append(Request(id, kept, question, origin, own_lines))
+    roles = (f"{role}={'+'.join(map(records.spelled, n))}" for role, n in hits.used.items() if n)
+    column = "".join(hits.used["chunk"])
+    return Log(requests, inline.chunks, ", ".join([records.format, *roles]), column)
 
 
 def require_chunks(requests: Iterable[Request], known: Container[str], source: str) -> None:
@@ -64,125 +131,142 @@ def require_chunks(requests: Iterable[Request], known: Container[str], source: s
                 raise InvalidInputError(f"{origin}: chunk {chunk!r:.200} is not in {source}")
 
 
-def _is_request(value: Any) -> bool:
-    """As against a collection of requests."""
-    if isinstance(value, dict):
-        names = by_plain_name(value)
-        return "requests" not in names and any(
-            name in names for name in (*fields.CHUNK_LIST, *fields.REQUEST_ID, *fields.QUESTION)
-        )
-    return isinstance(value, list) and not any(isinstance(item, dict | list) for item in value)
+def _is_ranked(key: tuple[float, ...]) -> bool:
+    return min(key, default=inf) < inf
 
 
-def _from_json(source: Source) -> Iterator[Request]:
-    if source.head.strip() == b"[]":
-        return
-    records = json_records(
-        source, _is_request, lambda key, _: fields.plain(key or "") == "requests"
-    )
-    for index, record in enumerate(records):
-        if index == 0 and isinstance(record.value, dict) and _is_hit(by_plain_name(record.value)):
-            yield from _gather(source, _json_hits(source, record, records))
-            return
-        try:
-            yield _request(index, record, source.origin(record.line))
-        except FieldError as error:
-            raise source.error(record.line, error) from None
+def _has_lists(names: Collection[str], options: ReadOptions) -> bool:
+    lists = options.names("chunk", fields.CHUNK_LISTS | fields.OTHER_LISTS)
+    return any(name in names and name in fields.LISTS for name in lists)
 
 
-def _request(index: int, record: Record, origin: str) -> Request:
-    name, chunks, question = record.key, record.value, None
-    if isinstance(chunks, dict) and (name is None or _is_request(chunks)):
-        named = by_plain_name(chunks)
-        name = pick(named, fields.REQUEST_ID) if name is None else name
-        chunks = pick(named, fields.CHUNK_LIST)
-        question = fields.text("the question", pick(named, fields.QUESTION))
-    name = identifier("the request's id", index if name is None else name)
-    return Request(name, _chunk_ids(chunks), question or "", origin)
+def _shape(options: ReadOptions) -> Shape:
+    def is_header(names: Collection[str]) -> bool:
+        has_owner = any(name in names for name in (*fields.REQUEST_ID, *fields.QUESTION, "input"))
+        has_vague = has_owner and any(name in names for name in fields.VAGUE_LISTS)
+        return has_vague or _has_lists(names, options) or is_hit(dict.fromkeys(names), options)
 
-
-def _chunk_ids(chunks: object) -> tuple[str, ...]:
-    """From a list of ids, a list of hits, or a map from ids to scores."""
-    if isinstance(chunks, dict):
-        chunks = [{"id": chunk, "score": score} for chunk, score in chunks.items()]
-    if not isinstance(chunks, list):
-        found = "is missing" if chunks is None else f"is {chunks!r:.60}"
-        raise FieldError(f'a request needs "chunks", a list of ids, which here {found}')
-    if chunks and all(isinstance(chunk, dict) for chunk in chunks):
-        hits = [_hit(by_plain_name(chunk), ("id", *fields.CHUNK_ID), 0) for chunk in chunks]
-        return tuple(hit.chunk for hit in _ranked(hits))
-    return tuple(identifier("a chunk id", chunk) for chunk in chunks)
-
-
-def _is_hit(names: Collection[str]) -> bool:
-    """Whether these are the fields of a row that pairs one request with one chunk."""
-    return (
-        any(name in names for name in fields.CHUNK_ID)
-        and any(name in names for name in (*fields.REQUEST_ID, *fields.QUESTION))
-        and not any(name in names for name in fields.CHUNK_LIST)
+    return Shape(
+        partial(is_request, options=options),
+        partial(holds_requests, options=options),
+        is_header,
+        run_layout,
+        "JSON, a TREC run, or a header that names query, chunk, and rank or score",
     )
 
 
-def _hit(row: Mapping[str, Any], id_names: Sequence[str], line: int) -> _Hit:
-    rank, score = pick(row, fields.RANK), pick(row, fields.SCORE)
-    order = (
-        inf if rank is None else fields.count("the rank", rank),
-        inf if score is None else -fields.number("the score", score),
-    )
-    return _Hit(order, identifier("the chunk id", pick(row, id_names)), line)
-
-
-def _ranked(hits: Iterable[_Hit]) -> list[_Hit]:
-    return sorted(hits, key=lambda hit: hit.order)
-
-
-def _json_hits(source: Source, first: Record, rest: Iterator[Record]) -> tables.Rows:
-    yield first.line, by_plain_name(first.value)
-    for line, _, value in rest:
+def _from_rows(records: Iterable[Record], hits: Hits) -> list[_Asked]:
+    source = hits.records.source
+    for line, _, value in records:
         if not isinstance(value, dict):
             raise source.error(line, f"expected an object, and found {value!r:.60}")
-        yield line, by_plain_name(value)
+        hits.add(line, hits.records.named(value))
+    groups = hits.requests()
+    REQUESTS_PER_PLAN.check(len(groups))
+    # PyTerrier keeps the query as it was asked in query_0, and rewrites the other.
+    names = hits.present(hits.options.names("question", ("query0", *fields.QUESTION)))
+    hits.used["question"], questions = tuple(names[:1]), hits.column(names)
+
+    def ask(row: int) -> str:
+        return fields.text("the question", questions[row]) or ""
+
+    return [
+        _Asked(id, next(filter(None, hits.convert(ask, rows[:1])), ""), hits.lines[rows[0]], rows)
+        for id, rows in groups.items()
+    ]
 
 
-def _from_table(source: Source) -> Iterator[Request]:
-    if not source.peek(1):
-        return iter(())
-    return _gather(source, tables.rows_under_header(source, _is_hit) or _headless_rows(source))
+def _from_lists(records: Iterable[Record], hits: Hits) -> list[_Asked]:
+    asked: list[_Asked] = []
+    for index, (record, lists) in enumerate(_with_lists(records, hits.records)):
+        try:
+            asked.append(_ask(index, record, lists, hits))
+        except FieldError as error:
+            raise hits.records.source.error(record.line, error) from None
+        REQUESTS_PER_PLAN.check(len(asked))
+    return asked
 
 
-def _headless_rows(source: Source) -> tables.Rows:
-    """A TREC run, or three columns: query, chunk, and rank (whole numbers) or score (others)."""
-    sample = [line for line in source.peek(100) if not line.startswith("#")]
-    for delimiter in " \t;,":
-        rows = [tables.cells(line, delimiter) for line in sample]
-        if rows and len(rows[0]) == len(_TREC_COLUMNS) and rows[0][3].isdigit():
-            return tables.rows(source, delimiter, _TREC_COLUMNS)
-    for delimiter in "\t;, ":
-        rows = [tables.cells(line, delimiter) for line in sample]
-        if rows and len(rows[0]) == 3 and rows[0][2].lstrip("-")[:1].isdigit():
-            whole = all(row[2].isdigit() for row in rows if len(row) == 3)
-            if not whole or any(row[2:] in (["0"], ["1"]) for row in rows):
-                return tables.rows(source, delimiter, ("id", "chunk", "rank" if whole else "score"))
-    raise source.error(
-        1, "expected JSON, a TREC run, or a header that names query, chunk, and rank or score"
+def _with_lists(every: Iterable[Record], records: Records) -> Iterator[tuple[Record, Any]]:
+    """Each record, by plain names, and its lists, with any that are cells of a table parsed."""
+    options = records.options
+    if not records.delimiter:
+        for line, key, value in every:
+            if isinstance(value, dict) and (key is None or is_request(value, options)):
+                named = records.named(value)
+                yield Record(line, key, named), find_lists(named, options)
+            else:
+                yield Record(line, key, {}), {"chunks": value}
+        return
+    rows = [(record, find_lists(record.value, options)) for record in every]
+    separators: dict[str, str | None] = {}
+    for record, cells in rows:
+        try:
+            for name in cells.keys() - separators.keys():
+                is_text = fields.LISTS.get(name) == "text"
+                separators[name] = None if is_text else separator_of(c.get(name) for _, c in rows)
+            lists = {name: parse_list(cell, separators[name]) for name, cell in cells.items()}
+        except FieldError as error:
+            raise records.source.error(record.line, error) from None
+        yield record, lists or {"chunks": []}
+
+
+def _ask(index: int, record: Record, lists: Mapping[str, Any], hits: Hits) -> _Asked:
+    named, options = record.value, hits.options
+    question = pick(named, options.names("question", fields.QUESTION))
+    if isinstance(question, dict):  # RankLLM
+        inner = hits.records.named(question)
+        named, question = inner | named, pick(inner, ("text", *fields.QUESTION))
+    if question is None and options.chosen("question") is None:
+        question = named["input"] if isinstance(named.get("input"), str) else None
+    if chosen := options.chosen("request"):
+        id = fields.joined_id("the request's id", map(named.get, chosen))
+    else:
+        given = pick(named, fields.REQUEST_ID) if record.key is None else record.key
+        id = identifier("the request's id", index if given is None else given)
+    question = fields.text("the question", question) or ""
+    hits.used.setdefault("list", tuple(lists)[:1])
+    ids: Any = lists.get("chunks")
+    if len(lists) == 1 and not options.columns and _are_bare_ids(ids):
+        hits.has_bare_ids |= bool(ids)
+        return _Asked(id, question, record.line, [], [identifier("a chunk id", c) for c in ids])
+    rows = [hits.add(record.line, hit) for hit in listed_hits(lists, hits.records)]
+    return _Asked(id, question, record.line, rows)
+
+
+def _are_bare_ids(chunks: Any) -> bool:
+    return isinstance(chunks, list) and all(
+        type(chunk) is int or (type(chunk) is str and chunk.isascii() and " " not in chunk)
+        for chunk in chunks
     )
 
 
-def _gather(source: Source, rows: tables.Rows) -> Iterator[Request]:
-    """Groups hits by request, in order of first appearance. A row with no chunk adds none."""
-    found: dict[str, tuple[str, int, list[_Hit]]] = {}
-    for line, row in rows:
-        try:
-            name = identifier("the query", pick(row, _HIT_OWNER))
-            question = fields.text("the question", pick(row, fields.QUESTION)) or ""
-            hits = found.setdefault(name, (question, line, []))[2]
-            if pick(row, (*fields.CHUNK_ID, *fields.RANK, *fields.SCORE)) is not None:
-                hits.append(_hit(row, fields.CHUNK_ID, line))
-        except FieldError as error:
-            raise source.error(line, error) from None
-    for name, (question, line, hits) in found.items():
-        hits = _ranked(hits)
-        if hits and hits[0].order != _UNRANKED == hits[-1].order:
-            raise source.error(hits[-1].line, "the rank or score is missing")
-        chunks, lines = tuple(hit.chunk for hit in hits), tuple(hit.line for hit in hits)
-        yield Request(name, chunks, question, source.origin(line), lines)
+class _Inline:
+    """Gathers the chunks whose content came with the requests."""
+
+    def __init__(
+        self, hits: Hits, ids: Sequence[Any], texts: Sequence[str | None], keeps_ids: bool
+    ) -> None:
+        self.chunks: dict[str, Chunk] = {}
+        self._ids, self._texts, self._keeps_ids = ids, texts, keeps_ids
+        # A count with no text beside it may be the request's, so it is left alone.
+        self._tokens = hits.column(fields.TOKENS[:-1] if any(texts) else ())
+        lines = {n: line for n, line in zip(self._tokens, hits.lines, strict=True) if n is not None}
+        records = hits.records
+        self._counts = read_numbers(records.source, "tokens", lines, records.delimiter, whole=True)
+
+    def is_filled(self, row: int, order: Any) -> bool:
+        """A row with no chunk, rank or score stands for a request that retrieved nothing."""
+        return self._ids[row] is not None or bool(self._texts[row]) or _is_ranked(order(row))
+
+    def chunk_id(self, row: int) -> str:
+        id, text = self._ids[row], self._texts[row]
+        if text is None:
+            return id or identifier("the chunk id", id)
+        id = id or text.strip() or "#"
+        count = self._counts.get(self._tokens[row])
+        tokens = None if count is None else int(count)
+        if self.chunks.setdefault(id, Chunk(id, text, tokens)).text != text and not self._keeps_ids:
+            id = f"{id}#{sha256(text.encode(errors='replace')).hexdigest()[:12]}"
+            self.chunks.setdefault(id, Chunk(id, text, tokens))
+        return str(id)

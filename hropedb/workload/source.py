@@ -27,7 +27,7 @@ Location = str | os.PathLike[str]
 
 _HEAD_BYTES = 1 << 16
 _BLOCK = 1 << 20
-_SPOOL_BYTES = 16 << 20
+SPOOL_BYTES = 16 << 20
 _ZSTD_STEP_BYTES = 1 << 12  # which unpack to 128 MiB at most
 _JSON_START = re.compile(r"(?:\s*(?:#|//)[^\r\n]*+)*+\s*[\[{]")
 _FAILURES = (UnicodeError, OSError, EOFError, zlib.error, lzma.LZMAError, zstandard.ZstdError)
@@ -158,7 +158,7 @@ def open_binary(path: Location, seekable: bool) -> Iterator[IO[bytes]]:
     with ExitStack() as files:
         file = sys.stdin.buffer if path == "-" else files.enter_context(Path(path).open("rb"))
         if seekable and not file.seekable():
-            spool = files.enter_context(SpooledTemporaryFile(_SPOOL_BYTES))
+            spool = files.enter_context(SpooledTemporaryFile(SPOOL_BYTES))
             shutil.copyfileobj(file, spool)
             spool.seek(0)
             file = spool

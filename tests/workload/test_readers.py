@@ -101,7 +101,7 @@ def test_weights_are_estimated_only_without_a_count():
         (read_requests, '{"chunks": ["a"]\n{"chunks": []}\n', "1: malformed JSON"),
         (read_requests, '[\n {"chunks": []},\n {"chunks": [a]}\n]', "3: malformed JSON"),
         (read_requests, '[\n {"chunks": []},\n {"id": 1}\n]', '3: a request needs "chunks"'),
-        (read_requests, '{"chunks": []}\n{"hits": ["a"]}', '2: a request needs "chunks"'),
+        (read_requests, '{"chunks": []}\n{"found": ["a"]}', '2: a request needs "chunks"'),
         (read_requests, '{"chunks": []}\n{}', '2: a request needs "chunks"'),
         (read_requests, '{"chunks": "a b"}', "1: a request needs"),
         (read_requests, '["a"]\nnull', "2: a request needs"),
