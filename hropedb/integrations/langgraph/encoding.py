@@ -1,6 +1,7 @@
 """From any string to a part of a name, and from any record to one line."""
 
 import re
+from functools import lru_cache
 from hashlib import sha256
 from typing import Any
 from urllib.parse import quote
@@ -12,6 +13,7 @@ _LONGEST_SEGMENT_BYTES = 240
 _ESCAPE, _ESCAPED_ESCAPE, _ESCAPED_NEWLINE = b"\xc1", b"\xc1\x00", b"\xc1\x01"
 
 
+@lru_cache(1024)
 def segment(text: str) -> str:
     """Readable, and different for different strings. A long one ends in its hash."""
     escaped = _UNFIT.sub(

@@ -27,13 +27,15 @@ T = TypeVar("T")
 _LEDGER = "checkpoints"
 _RECENT_LEDGERS = 1024
 _ATTEMPTS = 200
+_RACES = hropedb.ConflictError, hropedb.AlreadyExistsError, hropedb.NotFoundError
 
 
 def despite_races(work: Callable[[], T]) -> T:
     """Starts again if another writer got in first, or dropped the version being read."""
-    races = hropedb.ConflictError, hropedb.AlreadyExistsError, hropedb.NotFoundError
+    with suppress(*_RACES):
+        return work()  # setting up the retries costs more than a small commit's Python
     return Retrying(
-        retry=retry_if_exception_type(races),
+        retry=retry_if_exception_type(_RACES),
         stop=stop_after_attempt(_ATTEMPTS),
         wait=wait_random_exponential(0.001, 0.1),
         reraise=True,
