@@ -91,6 +91,20 @@ def test_work_does_not_grow_with_the_history(embedded):
     assert counts["bytes"] < 2000
 
 
+def test_a_listing_loads_what_it_yields_and_reads_again_only_what_changed(embedded):
+    db, counts = counted(embedded)
+    saver, other = HropeSaver(db), HropeSaver(embedded)
+    for number in range(1, 61):
+        put(other, at(str(number % 30)), number, "v" * 100)
+    assert ids(saver.list(None, limit=3)) == [60, 59, 58]
+    assert counts["read"] == 30 + 3
+    put(other, at("7"), 61)
+    other.delete_thread("0")
+    counts.clear()
+    assert ids(saver.list(None, limit=3)) == [61, 59, 58]
+    assert (counts["heads"], counts["read"], counts["calls"]) == (1, 1 + 3, 5)
+
+
 def test_content_is_shared_across_steps_and_threads(embedded):
     saver, prompt = HropeSaver(embedded), random.Random(0).randbytes(300_000)
     for thread in "abcd":

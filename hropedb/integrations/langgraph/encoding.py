@@ -30,12 +30,10 @@ def to_line(record: object) -> bytes:
     return data.replace(_ESCAPE, _ESCAPED_ESCAPE).replace(b"\n", _ESCAPED_NEWLINE) + b"\n"
 
 
+def from_line(line: bytes) -> Any:
+    data = line.replace(_ESCAPED_NEWLINE, b"\n").replace(_ESCAPED_ESCAPE, _ESCAPE)
+    return msgpack.unpackb(data, use_list=False, unicode_errors="surrogatepass")
+
+
 def from_lines(lines: bytes) -> list[Any]:
-    return [
-        msgpack.unpackb(
-            line.replace(_ESCAPED_NEWLINE, b"\n").replace(_ESCAPED_ESCAPE, _ESCAPE),
-            use_list=False,
-            unicode_errors="surrogatepass",
-        )
-        for line in lines.split(b"\n")[:-1]
-    ]
+    return list(map(from_line, lines.split(b"\n")[:-1]))

@@ -13,13 +13,14 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 import hropedb
-from hropedb.integrations.langgraph.encoding import from_lines, to_line
+from hropedb.integrations.langgraph.encoding import from_line, from_lines, to_line
 
 Typed: TypeAlias = tuple[str, bytes]
 """A value as LangGraph's serializer leaves it."""
 
 _FORMAT = 1
 _REMEMBERED = 16
+_READ_WHOLE_BYTES = 32 << 10
 
 
 class Owner(NamedTuple):
@@ -51,23 +52,35 @@ def _first_line(record: int) -> int:
 
 
 class Ledger:
-    """One version of the document. It remembers the headers that it has read."""
+    """One version of the document. It remembers what it has read, apart from bodies."""
 
     def __init__(self, snapshot: hropedb.Snapshot, count: int | None = None) -> None:
         self.snapshot = snapshot
-        self.count = snapshot.measure("line") // 2 if count is None else count
+        self.metadata: dict[int, dict[str, Any]] = {}
+        """Decoded, by record, for whoever has decoded it."""
+        self._first: Any = None
         self._headers: dict[int, Header] = {}
+        self._by_stop: dict[int, tuple[LedgerCheckpoint | None, int]] = {}
+        if count is None and snapshot.size_bytes <= _READ_WHOLE_BYTES:
+            first, *lines, _ = snapshot.read().split(b"\n")
+            self._first, count = from_line(first), len(lines) // 2
+            self._check_format()
+            self._headers = {n: Header(*from_line(line)) for n, line in enumerate(lines[::2])}
+        self.count = snapshot.measure("line") // 2 if count is None else count
 
     def _lines(self, start: int, stop: int) -> list[Any]:
         return from_lines(self.snapshot.read(start, stop, unit="line"))
 
-    def owner(self) -> Owner:
-        version, *owner = self._lines(0, 1)[0]
-        if version != _FORMAT:
+    def _check_format(self) -> None:
+        if (version := self._first[0]) != _FORMAT:
             raise hropedb.InvalidInputError(
                 f"{self.snapshot.doc!r} is of a newer format, {version}"
             )
-        return Owner(*owner)
+
+    def owner(self) -> Owner:
+        self._first = self._first or self._lines(0, 1)[0]
+        self._check_format()
+        return Owner(*self._first[1:])
 
     def _header(self, record: int) -> Header:
         if record not in self._headers:
@@ -111,7 +124,9 @@ class Ledger:
             return
         stop = self.count if before is None else self._start(before, self.count)
         while stop:
-            entry, stop = self._entry(self._header(stop - 1).checkpoint_id, stop)
+            if stop not in self._by_stop:
+                self._by_stop[stop] = self._entry(self._header(stop - 1).checkpoint_id, stop)
+            entry, stop = self._by_stop[stop]
             if entry:
                 yield entry
 

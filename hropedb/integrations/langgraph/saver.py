@@ -5,6 +5,7 @@ import os
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
 from functools import partial, wraps
 from itertools import islice
+from operator import itemgetter
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
 from langchain_core.runnables import RunnableConfig
@@ -34,6 +35,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _Entries = list[LedgerCheckpoint]
+_Match = tuple[str, Ledger, LedgerCheckpoint]  # the checkpoint's id comes first
 _Writes = list[PendingWrite]
 
 
@@ -145,34 +147,45 @@ class HropeSaver(BaseCheckpointSaver[Any]):
         return next(self.list({"configurable": place}, limit=1), None)
 
     def _matches(
-        self, doc: str, place: dict[str, Any], filter: Mapping[str, Any], before: str | None
-    ) -> Iterator[CheckpointTuple]:
+        self,
+        ledger: Ledger | None,
+        place: dict[str, Any],
+        filter: Mapping[str, Any],
+        before: str | None,
+    ) -> Iterator[_Match]:
         """Those of one ledger, newest first. If its version is dropped, it goes on in the next."""
-
-        def read(before: str | None) -> Iterator[CheckpointTuple]:
-            if not (ledger := self._threads.ledger(doc)):
-                return
-            owner = _owner({"configurable": place}) if _is_one_ledger(place) else ledger.owner()
-            thread_id, namespace = place.get("thread_id", owner.thread_id), owner.namespace
-            if place.get("checkpoint_ns") not in (None, namespace):
-                return
-            for entry in ledger.entries(before, only=place.get("checkpoint_id")):
-                metadata = self._metadata(entry) if filter else {}
-                if all(metadata.get(key) == value for key, value in filter.items()):
-                    yield self._load(ledger, entry, thread_id, namespace)
-
-        def restart() -> tuple[Iterator[CheckpointTuple], CheckpointTuple | None]:
-            rest = read(before)
-            return rest, next(rest, None)
-
-        rest, found = despite_races(restart)
-        while found:
-            before = found.config["configurable"]["checkpoint_id"]
-            yield found
+        namespace, only = place.get("checkpoint_ns"), place.get("checkpoint_id")
+        must_check = namespace is not None and "thread_id" not in place
+        while ledger:
             try:
-                found = next(rest, None)
+                if must_check and ledger.owner().namespace != namespace:
+                    return
+                for entry in ledger.entries(before, only):
+                    if not filter or self._passes(ledger, entry, filter):
+                        yield entry.header.checkpoint_id, ledger, entry
+                    before = entry.header.checkpoint_id
+                return
             except hropedb.NotFoundError:
-                rest, found = despite_races(restart)
+                ledger = self._threads.ledger(ledger.snapshot.doc)
+
+    def _passes(self, ledger: Ledger, entry: LedgerCheckpoint, filter: Mapping[str, Any]) -> bool:
+        record = entry.records.start
+        if (metadata := ledger.metadata.get(record)) is None:
+            metadata = ledger.metadata[record] = self._metadata(entry)
+        return list(map(metadata.get, filter)) == list(filter.values())
+
+    def _load_match(self, match: _Match | None, place: dict[str, Any]) -> CheckpointTuple | None:
+        """None if the checkpoint has been dropped since it was found."""
+        while match:
+            checkpoint_id, ledger, entry = match
+            try:
+                owner = _owner({"configurable": place}) if _is_one_ledger(place) else ledger.owner()
+                thread_id = place.get("thread_id", owner.thread_id)
+                return self._load(ledger, entry, thread_id, owner.namespace)
+            except hropedb.NotFoundError:
+                newer = self._threads.ledger(ledger.snapshot.doc)
+                match = next(self._matches(newer, {"checkpoint_id": checkpoint_id}, {}, None), None)
+        return None
 
     def list(
         self,
@@ -182,21 +195,27 @@ class HropeSaver(BaseCheckpointSaver[Any]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
-        """Newest first, across all the threads and namespaces that `config` leaves open."""
+        """Newest first, across all the threads and namespaces that `config` leaves open.
+
+        It looks at each one's head, and at the headers of checkpoints until it has found `limit`.
+        Only what it yields is loaded.
+        """
         place = (config or {}).get("configurable", {})
+        ledgers: Sequence[Ledger | None]
         if _is_one_ledger(place):
-            docs = iter([self._threads.name(_owner({"configurable": place}))])
+            ledgers = [self._threads.ledger(self._threads.name(_owner({"configurable": place})))]
         else:
-            docs = self._threads.names(str(place["thread_id"]) if "thread_id" in place else None)
+            ledgers = self._threads.ledgers(
+                str(place["thread_id"]) if "thread_id" in place else None
+            )
         before_id = get_checkpoint_id(before) if before else None
-        yield from islice(
-            heapq.merge(
-                *(self._matches(doc, place, filter or {}, before_id) for doc in docs),
-                key=lambda found: found.checkpoint["id"],
-                reverse=True,
-            ),
-            None if limit is None else max(limit, 0),
+        matches = heapq.merge(
+            *(self._matches(ledger, place, filter or {}, before_id) for ledger in ledgers),
+            key=itemgetter(0),
+            reverse=True,
         )
+        loaded = (found for match in matches if (found := self._load_match(match, place)))
+        yield from islice(loaded, None if limit is None else max(limit, 0))
 
     def get_transcript(self, *, config: RunnableConfig, ref: _TranscriptRef) -> _Transcript:
         doc = self._threads.name(_owner(config))

@@ -12,6 +12,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import accumulate
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
@@ -26,6 +27,8 @@ T = TypeVar("T")
 
 _LEDGER = "checkpoints"
 _RECENT_LEDGERS = 1024
+_LISTED_RECORDS = 100_000
+_EVERY = 2**62  # as a limit, it asks for the largest pages from the start
 _ATTEMPTS = 200
 _RACES = hropedb.ConflictError, hropedb.AlreadyExistsError, hropedb.NotFoundError
 
@@ -54,6 +57,7 @@ class Threads:
     def __init__(self, db: hropedb.Database, prefix: str) -> None:
         self.db, self._prefix = db, prefix.strip("/") + "/"
         self._recent: OrderedDict[str, Ledger] = OrderedDict()
+        self._listed: dict[str, Ledger] = {}  # by snapshot id
         self._turns: WeakValueDictionary[tuple[int, str], threading.Lock] = WeakValueDictionary()
 
     def _folder(self, thread_id: str | None) -> str:
@@ -66,11 +70,32 @@ class Threads:
         return doc.removeprefix(self._prefix).split("/")[2:] == [_LEDGER]
 
     def ledger(self, doc: str) -> Ledger | None:
-        try:
-            head = self.db.checkout(doc)
-        except hropedb.NotFoundError:
-            return None
-        return Ledger(head)
+        def read() -> Ledger | None:
+            try:
+                head = self.db.checkout(doc)
+            except hropedb.NotFoundError:
+                return None
+            return Ledger(head)
+
+        return despite_races(read)
+
+    def ledgers(self, thread_id: str | None) -> list[Ledger]:
+        """Those of one thread, or of all. Listing all again reads only the ones that changed."""
+        found = []
+        for head in self.db.heads(self._folder(thread_id), limit=_EVERY):
+            ledger = self._listed.get(head.id)
+            if ledger is None and self._is_ledger(head.doc):
+                try:
+                    ledger = Ledger(head)
+                except hropedb.NotFoundError:
+                    ledger = self.ledger(head.doc)
+            if ledger:
+                found.append(ledger)
+        if thread_id is None:
+            totals = accumulate(ledger.count for ledger in found)
+            pairs = zip(found, totals, strict=True)
+            self._listed = {each.snapshot.id: each for each, n in pairs if n <= _LISTED_RECORDS}
+        return found
 
     def names(self, thread_id: str | None) -> Iterator[str]:
         """The ledgers of one thread, or of all."""
