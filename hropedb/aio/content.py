@@ -61,6 +61,7 @@ class Content(Mirror[C], snapshot.Addressable):
     read = query(snapshot.Content.read)
     read_bytes = query(snapshot.Content.read_bytes)
     measure = query(snapshot.Content.measure)
+    written_by = query(snapshot.Content.written_by)
     stream = iterated(snapshot.Content.stream, batch=1)
     log = iterated(snapshot.Content.log)
 

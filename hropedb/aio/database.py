@@ -1,7 +1,9 @@
 """A connection to a store."""
 
+import asyncio
 import threading
 from collections.abc import Awaitable, Callable, Generator
+from concurrent.futures import Future
 from functools import partial, wraps
 from typing import Any, Self, cast
 
@@ -12,6 +14,7 @@ from hropedb.aio.mirror import Mirror, P, immediate
 from hropedb.aio.transaction import Transaction
 from hropedb.aio.worker import Worker
 from hropedb.protocol.service import Service
+from hropedb.sdk import watching
 from hropedb.sdk.sync import peer_of
 
 
@@ -83,6 +86,10 @@ class Database(Mirror[hropedb.Database], Awaitable["Database"]):
     delete = write(hropedb.Database.delete)
     delete_tag = write(hropedb.Database.delete_tag)
     restore = write(hropedb.Database.restore)
+    set_attrs = write(hropedb.Database.set_attrs)
+    label = write(hropedb.Database.label)
+    protect_label = write(hropedb.Database.protect_label)
+    erase = write(hropedb.Database.erase)
     push = write(hropedb.Database.push)
     pull = write(hropedb.Database.pull)
     import_folder = write(hropedb.Database.import_folder)
@@ -97,6 +104,9 @@ class Database(Mirror[hropedb.Database], Awaitable["Database"]):
     docs = query(hropedb.Database.docs)
     branches = query(hropedb.Database.branches)
     tags = query(hropedb.Database.tags)
+    labels = query(hropedb.Database.labels)
+    protected_labels = query(hropedb.Database.protected_labels)
+    attrs = query(hropedb.Database.attrs)
     retention = query(hropedb.Database.retention)
     stats = query(hropedb.Database.stats)
     verify = query(hropedb.Database.verify)
@@ -108,6 +118,48 @@ class Database(Mirror[hropedb.Database], Awaitable["Database"]):
     heads = iterated(hropedb.Database.heads)
     snapshots = iterated(hropedb.Database.snapshots)
     changes = iterated(hropedb.Database.changes)
+    list_docs = iterated(hropedb.Database.list_docs)
+    moves = iterated(hropedb.Database.moves)
+
+    @wraps(hropedb.Database.watch)
+    def watch(
+        self, prefix: str = "", *, after: int | None = None, timeout: float | None = None
+    ) -> "Watch":
+        begin = partial(self._blocking.watch, prefix, after=after, timeout=timeout)
+        return Watch(self._worker.run_before_others(begin), self._worker)
+
+
+class Watch:
+    """For `async for`. It holds no thread while it waits."""
+
+    def __init__(self, begun: Future[watching.Watch], worker: Worker) -> None:
+        self._begun, self._worker = begun, worker
+        self._fetching: asyncio.Future[None] | None = None
+
+    @property
+    def position(self) -> int:
+        """Every change up to here has been given."""
+        return self._begun.result().position
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> hropedb.Move:
+        """If it is cancelled, as by a timeout, the next call loses no change."""
+        watch = await asyncio.shield(asyncio.wrap_future(self._begun))
+        while self._fetching or (move := watch.take()) is None:
+            if not self._fetching:
+                if (pause := watch.pause_seconds()) is None:
+                    raise StopAsyncIteration
+                await asyncio.sleep(pause)
+                self._fetching = asyncio.ensure_future(self._worker.run(watch.fetch))
+            await asyncio.wait([self._fetching])
+            fetched, self._fetching = self._fetching, None
+            fetched.result()
+        return move
+
+    async def aclose(self) -> None:
+        """There is nothing to release. It lets a watch stand where an async generator can."""
 
 
 def _lazily(connect: Callable[P, hropedb.Database]) -> Callable[P, Database]:

@@ -137,6 +137,9 @@ class Transaction(Mirror[hropedb.Transaction]):
     delete = buffered(hropedb.Transaction.delete)
     delete_tag = buffered(hropedb.Transaction.delete_tag)
     restore = buffered(hropedb.Transaction.restore)
+    set_attrs = buffered(hropedb.Transaction.set_attrs)
+    label = buffered(hropedb.Transaction.label)
+    erase = query(hropedb.Transaction.erase)
 
     async def __aenter__(self) -> Self:
         return self

@@ -88,6 +88,15 @@ class Worker:
                 _tracked(future, self._abandoned_writes)
             raise
 
+    def run_before_others(self, call: Callable[[], T]) -> Future[T]:
+        """Starts a call with no `await`. Every later call waits for it to end."""
+
+        def work() -> T:
+            self._prepare()
+            return call()
+
+        return _tracked(self._start(work), self._abandoned_writes)
+
     async def iterate(self, begin: Callable[[], Iterator[T]], batch: int) -> AsyncGenerator[T]:
         """Fetches `batch` items on each visit to a thread, and always closes the iterator."""
         cursor = _Cursor(begin, batch)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
@@ -36,9 +36,12 @@ def _backend(create: bool = False) -> Iterator["Backend"]:
         yield backend
 
 
-def _described(token: "Token") -> dict[str, str]:
+def _described(token: "Token") -> dict[str, Any]:
     created = to_datetime(token.created_us).isoformat(timespec="seconds")
-    return {f: getattr(token, f) for f in ("id", "name", "rights", "prefix")} | {"created": created}
+    return {f: getattr(token, f) for f in ("id", "name", "rights", "prefix")} | {
+        "created": created,
+        "labels": list(token.labels),
+    }
 
 
 @token.command()
@@ -52,13 +55,19 @@ def _described(token: "Token") -> dict[str, str]:
     help="Only this document, and those below it. The default is all.",
 )
 @click.option("--name", default="", show_default=False, help="What it is for.")
+@click.option(
+    "--label",
+    "labels",
+    multiple=True,
+    help="A label that it may move, even if protected, whatever its rights. Repeatable.",
+)
 @json_flag
-def create(rights: _Rights, prefix: str, name: str, json: bool) -> None:
+def create(rights: _Rights, prefix: str, name: str, labels: tuple[str, ...], json: bool) -> None:
     """Print a new token, which can't be shown again. From now on the server asks for one."""
     from hropedb_server.auth import tokens
 
     with _backend(create=True) as backend:
-        made, secret = tokens.create(backend, rights, prefix, name)
+        made, secret = tokens.create(backend, rights, prefix, name, labels)
     if json:
         print_json(_described(made) | {"token": secret})
     else:
@@ -76,7 +85,8 @@ def list_tokens(json: bool) -> None:
     if json:
         print_json(rows)
     else:
-        print_table(("id", "name", "rights", "prefix", "created"), [[*r.values()] for r in rows])
+        header = "id", "name", "rights", "prefix", "created", "labels"
+        print_table(header, [[*(r | {"labels": " ".join(r["labels"])}).values()] for r in rows])
 
 
 @token.command()

@@ -13,6 +13,7 @@ from hropedb.storage.records import NO_NOTE, Note
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _BAD_SEGMENT = re.compile(r"(?:^|/)(\.{0,2})(?:/|$)")
 _PLAIN = re.compile(r"[\w-]{1,64}(?:/[\w-]{1,64}){0,2}")  # most names, which need no more checks
+_ANCESTOR = re.compile(r"(.+)~([0-9]{0,9})")
 _ID = re.compile(r"[0-9a-fA-F]{8,}")
 _CONTAINERS = dict, list, tuple
 _encode_json = json.JSONEncoder(
@@ -54,6 +55,12 @@ def is_id(ref: Any) -> bool:
     if isinstance(ref, str) and len(ref) <= 64 and _ID.fullmatch(ref):
         return True
     return looks_like_id(check_name(ref, "the ref"))
+
+
+def split_ancestor(ref: str) -> tuple[str, int] | None:
+    """`main~2` is ("main", 2), and `main~` is ("main", 1). None for any other form."""
+    found = _ANCESTOR.fullmatch(ref) if ref.count("~") <= limits.NESTING_DEPTH.most else None
+    return (found[1], int(found[2] or 1)) if found else None
 
 
 def check_ref_name(name: Any) -> str:
@@ -104,10 +111,21 @@ def _check_json(container: Any, what: str, depth: int) -> None:
             _check_json(item, what, depth + 1)
 
 
+def object_text(mapping: Any, what: str) -> str:
+    if not isinstance(mapping, Mapping):
+        raise InvalidInputError(f"{what} must be a mapping, not {type(mapping).__name__}")
+    return check_text(json_text(dict(mapping), what), what, limits.META_BYTES)
+
+
 def meta_text(meta: Any) -> str | None:
-    if meta is not None and not isinstance(meta, Mapping):
-        raise InvalidInputError(f"meta must be a mapping, not {type(meta).__name__}")
-    return check_text(json_text(dict(meta), "meta"), "meta", limits.META_BYTES) if meta else None
+    return None if meta is None or (text := object_text(meta, "meta")) == "{}" else text
+
+
+def check_position(cursor: str, digits: int = 15) -> int:
+    """A place in the log, or another number that a listing has given as its cursor."""
+    if not (cursor.isascii() and cursor.isdigit() and len(cursor) < digits):
+        raise InvalidInputError("that cursor is not one of this listing")
+    return int(cursor)
 
 
 def make_note(author: Any = None, message: Any = None, meta: Any = None) -> Note:

@@ -28,7 +28,7 @@ from hropedb.protocol.wire import Json
 from hropedb.rope.content import Edits, gather_edits
 from hropedb.storage.records import Note
 
-LOCAL_FIELDS = {"doc_number": 0}
+LOCAL_FIELDS = {"doc_number": 0, "caller": None}
 """These mean nothing outside their store, and do not travel. The far side gets these values."""
 
 

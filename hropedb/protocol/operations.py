@@ -47,6 +47,14 @@ Revision: TypeAlias = Annotated[
 ]
 
 
+class Caller(NamedTuple):
+    """The access token behind a write: its id, and which protected labels it may move."""
+
+    token: str
+    is_admin: bool
+    labels: tuple[str, ...]
+
+
 @dataclass(slots=True)
 class Operation:
     """`expect` is the id, or the start of the id, that the head of `branch` must have."""
@@ -59,6 +67,8 @@ class Operation:
     branch: str = "main"
     expect: str | None = None
     note: Note = NO_NOTE
+    caller: Caller | None = None
+    """Set by a server's access check. It never travels."""
 
     @property
     def right(self) -> Right:
@@ -184,6 +194,21 @@ class DeleteDocument(Operation):
     @property
     def right(self) -> Right:
         return "admin" if self.purge else "write"
+
+
+@operation("label")
+class MoveLabel(Operation):
+    """Makes or moves the label `name`, to `at` or the head of `branch`. `expect` is its own."""
+
+    name: str
+    at: Revision | None = None
+
+
+@operation("attrs")
+class SetAttrs(Operation):
+    """Sets those of the document's attributes that are given. A null removes one."""
+
+    attrs: Annotated[str | None, Wire("meta")]
 
 
 @operation("check")

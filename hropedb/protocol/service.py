@@ -53,12 +53,37 @@ class Page(NamedTuple, Generic[T]):
 
 class DocInfo(NamedTuple):
     name: str
-    kind: Kind
+    kind: Kind | None
 
 
 class Checkout(NamedTuple):
     record: Annotated[Record, Wire(name="snapshot")]
     content: bytes | None
+
+
+Order: TypeAlias = Literal["name", "updated", "-updated"]
+Where: TypeAlias = Annotated[
+    str | None, Wire("meta", help="Attributes that must be equal. A null means absent.")
+]
+WithDeleted: TypeAlias = Annotated[bool, Wire(help="Deleted documents too. Their kind is null.")]
+
+
+class DocEntry(NamedTuple):
+    """`cursor` goes on from this place in the listing."""
+
+    name: str
+    kind: Kind | None
+    updated_us: int
+    attrs: Annotated[str, Wire("meta")]
+    cursor: str
+
+
+class HeadsPage(NamedTuple):
+    """`left_out` has the documents that may have had the ref but can't be given, and why."""
+
+    items: list[Record]
+    cursor: str | None
+    left_out: dict[str, str] = {}  # noqa: RUF012 (for a server of release 1; never changed)
 
 
 class Stream(NamedTuple):
@@ -103,6 +128,8 @@ class Changes(NamedTuple):
 
     items: list[Move]
     position: int
+    missed_purge: bool = False
+    """Documents were purged since the position asked for, and their names are no longer kept."""
 
 
 class _Edit(NamedTuple):
@@ -235,9 +262,53 @@ class Service(Protocol):
 
     @route("GET", "/v1/docs")
     def docs(
-        self, prefix: Prefix = "", cursor: Cursor = None, limit: PageSize = 100
+        self,
+        prefix: Prefix = "",
+        cursor: Cursor = None,
+        limit: PageSize = 100,
+        where: Where = None,
+        order: Order = "name",
+        deleted: WithDeleted = False,
     ) -> Page[DocInfo]:
-        """Documents, by name. The cursor is the name to start after."""
+        """Documents' names and kinds. The cursor may be the name to start after."""
+
+    @route("GET", "/v1/listing")
+    def list_docs(
+        self,
+        prefix: Prefix = "",
+        cursor: Cursor = None,
+        limit: PageSize = 100,
+        where: Where = None,
+        order: Order = "name",
+        deleted: WithDeleted = False,
+    ) -> Page[DocEntry]:
+        """Documents, with their attributes and the times of their last changes."""
+
+    @route("GET", "/v1/attrs/{doc}", answer="attrs")
+    def attrs(self, doc: Doc) -> Annotated[str, Wire("meta")]:
+        """A document's attributes."""
+
+    @route("GET", "/v1/writers/{doc}", answer="token")
+    def written_by(self, at: FlatAt) -> str | None:
+        """The id of the access token that wrote a snapshot, if one did."""
+
+    @route("POST", "/v1/erase", "admin", is_upkeep=True)
+    def erase(
+        self,
+        prefix: Annotated[str, Wire("prefix", help="Whole segments: `a/1` is not `a/10`.")],
+        dry_run: bool = False,
+        cursor: Cursor = None,
+        limit: PageSize = 1000,
+    ) -> Page[str]:
+        """Purges documents, deleted ones too, and names them. Go on until the cursor is null."""
+
+    @route("GET", "/v1/protected-labels", answer="labels")
+    def protected_labels(self) -> dict[str, list[str]]:
+        """For each protected name of a label, the prefixes under which it is protected."""
+
+    @route("PUT", "/v1/protected-labels", "admin")
+    def protect_label(self, name: str, prefix: Prefix = "", protected: bool = True) -> None:
+        """Under a prefix, reserves a label for admins and for the tokens that name it."""
 
     @route("GET", "/v1/heads")
     def heads(
@@ -247,11 +318,14 @@ class Service(Protocol):
         as_of_us: AsOf = None,
         cursor: Cursor = None,
         limit: PageSize = 100,
-    ) -> Page[Record]:
+        deleted_tags: Annotated[bool, Wire(help="Tags deleted with their documents too.")] = False,
+    ) -> HeadsPage:
         """For each document that has some branch or tag, its snapshot."""
 
-    def refs(self, doc: str, cursor: str | None, limit: int) -> Page[Ref]:
-        """Branches and tags, by name. The cursor is the name to start after."""
+    def refs(
+        self, doc: str, cursor: str | None, limit: int, is_tag: bool | None = None
+    ) -> Page[Ref]:
+        """Branches, tags (with labels) or both, by name. The cursor is the name to start after."""
 
     @route("GET", "/v1/log/{doc}")
     def log(self, at: FlatAt, cursor: Cursor = None, limit: PageSize = 100) -> Page[Record]:
@@ -265,7 +339,7 @@ class Service(Protocol):
         cursor: Cursor = None,
         limit: PageSize = 100,
     ) -> Page[Move]:
-        """Where a branch has been within the undo window, newest first."""
+        """Where a branch has been within the undo window, or a label ever, newest first."""
 
     @route("GET", "/v1/changes")
     def changes(
@@ -273,8 +347,9 @@ class Service(Protocol):
         prefix: Prefix = "",
         after: Annotated[int | None, Wire(help="A position. The default is now.")] = None,
         limit: PageSize = 100,
+        attrs: Annotated[bool, Wire(help="Changes of attributes too.")] = False,
     ) -> Changes:
-        """The moves of branches and tags, oldest first."""
+        """The moves of branches, tags and labels, and purges, oldest first."""
 
     @route("POST", "/v1/searches")  # for a `meta` that is too long for a URL
     @route("GET", "/v1/snapshots")

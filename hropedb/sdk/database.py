@@ -1,5 +1,6 @@
 """A connection to a store."""
 
+import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -8,11 +9,13 @@ from typing import Any, Self
 
 from hropedb.errors import InvalidInputError, NotFoundError
 from hropedb.protocol import operations as ops
-from hropedb.protocol.checks import make_note, meta_text
+from hropedb.protocol.checks import make_note, meta_text, object_text
 from hropedb.protocol.service import (
     At,
     GcReport,
     Match,
+    Order,
+    Page,
     Query,
     Retention,
     Service,
@@ -22,15 +25,19 @@ from hropedb.protocol.service import (
 from hropedb.protocol.times import to_microseconds
 from hropedb.rope.content import Edit, Unit, Value
 from hropedb.rope.value import Rope, unwrap
+from hropedb.sdk import watching
 from hropedb.sdk.branch import Branch, Revision, commit, ref_in
 from hropedb.sdk.chat import Chat
 from hropedb.sdk.documents import DocumentWrites
 from hropedb.sdk.folders import FolderReport
 from hropedb.sdk.inputs import Progress, paged
+from hropedb.sdk.listing import DocEntry, EraseReport, erase, list_docs
 from hropedb.sdk.prefixes import PrefixTree, build_prefix_tree
 from hropedb.sdk.snapshot import Addressable, Move, Snapshot, expire_checkouts, public_move
 from hropedb.sdk.sync import synchronise
 from hropedb.sdk.transaction import Transaction
+from hropedb.sdk.watching import Watch
+from hropedb.storage.records import Record, Ref
 from hropedb.sync.report import SyncReport
 
 
@@ -98,18 +105,24 @@ class Database(DocumentWrites[Snapshot, Branch]):
     def branch(self, doc: str, name: str = "main") -> Branch:
         """An existing branch."""
         if self._service.ref(doc, name).is_tag:
-            raise NotFoundError(f"{name!r} of {doc!r} is a tag, not a branch: use checkout")
+            raise NotFoundError(
+                f"{name!r} of {doc!r} is a tag or label, not a branch: use checkout"
+            )
         return self._branch(doc, name)
 
     def checkout(
         self, doc: str, at: Revision = "main", *, as_of: datetime | None = None
     ) -> Snapshot:
-        """The snapshot of a branch, tag, id or id prefix; with `as_of`, what it held then."""
+        """The snapshot of a branch, tag, label, id or id prefix; with `as_of`, what it held then.
+
+        `main~2` is two first parents before `main`. Raises `NotFoundError` if there is none, or if
+        gc has dropped it.
+        """
         service = self._service
         ref = at if type(at) is str else ref_in(service, doc, at)
         as_of_us = None if as_of is None else to_microseconds(as_of, "as_of")
         record, content = service.resolve_with_content(At(doc, ref, as_of_us))
-        return Snapshot(service, record, content)
+        return Snapshot(service, record, content, as_of is not None)
 
     def chat(self, doc: str, branch: str = "main") -> Chat:
         """A conversation: a text document of one JSON message a line, made on the first append."""
@@ -145,11 +158,51 @@ class Database(DocumentWrites[Snapshot, Branch]):
         return build_prefix_tree(self._service, found)
 
     def docs(
-        self, prefix: str = "", *, after: str | None = None, limit: int | None = None
+        self,
+        prefix: str = "",
+        *,
+        where: Mapping[str, Any] | None = None,
+        order: Order = "name",
+        deleted: bool = False,
+        after: str | None = None,
+        limit: int | None = None,
     ) -> list[str]:
-        """Names that begin with `prefix`, in order of code point."""
-        found = paged(lambda cursor, size: self._service.docs(prefix, cursor, size), limit, after)
+        """The names that begin with `prefix`, of documents whose attributes are as `where` says.
+
+        `order` is "name" (by code point), "updated" or "-updated" (the last changed first).
+        `deleted` adds those that can still be restored. `after` is the last name of the page
+        before. A page costs about what it returns, however large the store.
+        """
+        asked = None if where is None else object_text(where, "where"), order, bool(deleted)
+        found = paged(lambda at, size: self._service.docs(prefix, at, size, *asked), limit, after)
         return [doc.name for doc in found]
+
+    def list_docs(
+        self,
+        prefix: str = "",
+        *,
+        where: Mapping[str, Any] | None = None,
+        order: Order = "name",
+        deleted: bool = False,
+        after: str | None = None,
+        limit: int | None = None,
+    ) -> Iterator[DocEntry]:
+        """`docs`, with each one's attributes and time. `after` may be an entry's `cursor`."""
+        return list_docs(self._service, prefix, where, order, deleted, after, limit)
+
+    def attrs(self, doc: str) -> dict[str, Any]:
+        """A document's attributes, in one read. `NotFoundError` if there is no such document."""
+        attrs: dict[str, Any] = json.loads(self._service.attrs(doc))
+        return attrs
+
+    def erase(self, prefix: str, *, dry_run: bool = False) -> EraseReport:
+        """Purges every document under `prefix`, deleted ones too, with attributes and labels.
+
+        The prefix is of whole segments, so `users/17` never takes in `users/170`, and it must not
+        be empty. There is no undo. Up to 1,000 documents go in a commit: if it is interrupted, call
+        it again. `gc` and then `compact` take the content off the disk.
+        """
+        return erase(self._service, prefix, dry_run)
 
     def heads(
         self,
@@ -160,20 +213,52 @@ class Database(DocumentWrites[Snapshot, Branch]):
         after: str | None = None,
         limit: int | None = None,
     ) -> Iterator[Snapshot]:
-        """`checkout` of each of those `docs` that has the branch or tag, a page at a time."""
-        query = prefix, at, to_microseconds(as_of, "as_of")
-        found = paged(lambda cursor, size: self._service.heads(*query, cursor, size), limit, after)
-        return (Snapshot(self._service, record) for record in found)
+        """`checkout` of each document under `prefix` that has the ref, a page at a time.
+
+        With `as_of` that includes those deleted since. It raises `NotFoundError` at a document
+        whose snapshot of that time is no longer known.
+        """
+        as_of_us = to_microseconds(as_of, "as_of")
+
+        def fetch(cursor: str | None, size: int) -> Page[Record]:
+            page = self._service.heads(prefix, at, as_of_us, cursor, size)
+            if page.left_out:
+                raise NotFoundError(min(page.left_out.items())[1])
+            return Page(page.items, page.cursor)
+
+        is_past = as_of is not None
+        return (Snapshot(self._service, r, is_past=is_past) for r in paged(fetch, limit, after))
 
     def branches(self, doc: str) -> list[str]:
-        return self._refs(doc, is_tag=False)
+        """The names of a document's branches, sorted."""
+        return [ref.name for ref in self._refs(doc, is_tag=False)]
 
     def tags(self, doc: str) -> list[str]:
-        return self._refs(doc, is_tag=True)
+        """The names of a document's tags, sorted."""
+        return [ref.name for ref in self._refs(doc, is_tag=True) if not ref.is_label]
 
-    def _refs(self, doc: str, is_tag: bool) -> list[str]:
-        found = paged(lambda cursor, size: self._service.refs(doc, cursor, size))
-        return [ref.name for ref in found if ref.is_tag == is_tag]
+    def labels(self, doc: str) -> list[str]:
+        """The names of a document's labels, sorted."""
+        return [ref.name for ref in self._refs(doc, is_tag=True) if ref.is_label]
+
+    def _refs(self, doc: str, is_tag: bool) -> Iterator[Ref]:
+        return paged(lambda cursor, size: self._service.refs(doc, cursor, size, is_tag))
+
+    def moves(self, doc: str, name: str = "main", *, limit: int | None = None) -> Iterator[Move]:
+        """Where a ref has been, newest first: a label ever, and any other in the undo window."""
+        found = paged(lambda cursor, size: self._service.moves(doc, name, cursor, size), limit)
+        return map(public_move, found)
+
+    def protect_label(self, name: str, *, prefix: str = "", protected: bool = True) -> None:
+        """Reserves the label `name`, in documents under `prefix`, for tokens that have that right.
+
+        Those are admins', and those made with `--label NAME`. Through a server it needs an admin's.
+        """
+        self._service.protect_label(name, prefix, bool(protected))
+
+    def protected_labels(self) -> dict[str, list[str]]:
+        """For each protected name, the prefixes under which it is protected."""
+        return self._service.protected_labels()
 
     def snapshots(
         self,
@@ -192,14 +277,23 @@ class Database(DocumentWrites[Snapshot, Branch]):
         found = paged(lambda cursor, size: self._service.search(query, cursor, size), limit)
         return (Snapshot(self._service, record) for record in found)
 
-    def changes(self, after: int = 0, *, prefix: str = "") -> Iterator[Move]:
-        """The moves of every branch and tag, oldest first, from a move's `position` up to now."""
-        while True:
-            moves, position = self._service.changes(prefix, after, 1000)
-            yield from map(public_move, moves)
-            if position == after:
-                return
-            after = position
+    def changes(self, after: int = 0, *, prefix: str = "", attrs: bool = False) -> Iterator[Move]:
+        """The moves of every ref, and purges, oldest first, from a move's `position` up to now.
+
+        `attrs` adds the changes of attributes. Raises `ConflictError` if a failover or a restore
+        has lost that position, and warns if a purge since then can no longer be named.
+        """
+        return watching.changes(self._service, prefix, after, bool(attrs))
+
+    def watch(
+        self, prefix: str = "", *, after: int | None = None, timeout: float | None = None
+    ) -> Watch:
+        """Yields each change under `prefix` as it happens, from now or from `after` a position.
+
+        It ends once nothing has come for `timeout` seconds, or never. It raises `ConflictError`
+        where `changes` raises or warns. A change arrives within about 0.2 seconds.
+        """
+        return Watch(self._service, prefix, after, timeout)
 
     def push(
         self,

@@ -1,9 +1,13 @@
 """Writes to whole documents, defined once for a database and for a transaction."""
 
-from typing import Generic, TypeVar, Unpack
+from collections.abc import Mapping
+from typing import Any, Generic, TypeVar, Unpack
 
 from hropedb.protocol import operations as ops
+from hropedb.protocol.checks import object_text
+from hropedb.protocol.service import Service
 from hropedb.rope.content import Kind
+from hropedb.sdk.branch import Revision, ref_in
 from hropedb.sdk.inputs import Data, WriteOptions, as_content, split_options
 
 R = TypeVar("R")
@@ -11,6 +15,8 @@ B = TypeVar("B")
 
 
 class DocumentWrites(Generic[R, B]):
+    _service: Service
+
     def _submit(self, operations: list[ops.Operation], key: str | None) -> R:
         raise NotImplementedError
 
@@ -23,7 +29,7 @@ class DocumentWrites(Generic[R, B]):
         doc: str,
         ref: str,
         options: WriteOptions,
-        **fields: object,
+        **fields: Any,
     ) -> R:
         expect, note, key = split_options(**options)
         return self._submit([operation(doc, ref, expect, note, **fields)], key)
@@ -78,3 +84,24 @@ class DocumentWrites(Generic[R, B]):
     def restore(self, doc: str, name: str = "main", **options: Unpack[WriteOptions]) -> R:
         """Brings back a deleted branch or tag, and with it a deleted document."""
         return self._do(ops.Restore, doc, name, options)
+
+    def set_attrs(
+        self, doc: str, attrs: Mapping[str, Any], **options: Unpack[WriteOptions]
+    ) -> None:
+        """Sets some of a document's attributes to JSON values. None removes one; others stay.
+
+        It makes no snapshot. Raises `NotFoundError` if there is no such document.
+        """
+        self._do(ops.SetAttrs, doc, "main", options, attrs=object_text(attrs, "attrs"))
+
+    def label(
+        self, doc: str, name: str, at: Revision = "main", **options: Unpack[WriteOptions]
+    ) -> R:
+        """Makes or moves the label `name`, and adds the move to its history, in constant time.
+
+        `expect` is the snapshot that the label must name now: `ConflictError` if it does not.
+        Raises `AlreadyExistsError` if a branch or tag has the name, and `AccessError` if the label
+        is protected from this token.
+        """
+        ref = ref_in(self._service, doc, at)
+        return self._do(ops.MoveLabel, doc, "main", options, name=name, at=ref)

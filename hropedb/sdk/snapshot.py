@@ -79,7 +79,14 @@ class Content(Addressable):
         """This snapshot or head, and its ancestors, newest first."""
         at, service = self._at(), self._service
         found = paged(lambda cursor, size: service.log(at, cursor, size), limit)
-        return (Snapshot(service, record) for record in found)
+        return (Snapshot(service, record, is_past=at.as_of_us is not None) for record in found)
+
+    def written_by(self) -> str | None:
+        """The id of the access token with which a server was sent this snapshot or head.
+
+        Unlike `author`, it is no claim of the writer's. None if no token was used. It is one read.
+        """
+        return self._service.written_by(self._at())
 
 
 class Version(Addressable):
@@ -158,16 +165,26 @@ class Version(Addressable):
 class Snapshot(Version, Content):
     """One version of a document."""
 
-    __slots__ = ("_record", "_ticket")
+    __slots__ = ("_is_past", "_record", "_ticket")
     _ticket: object
 
     def __init__(
-        self, service: Service, record: records.Record, content: bytes | None = None
+        self,
+        service: Service,
+        record: records.Record,
+        content: bytes | None = None,
+        is_past: bool = False,
     ) -> None:
+        """One that `is_past`, found by `as_of`, can be read though its document is deleted."""
+        self._is_past = is_past
         self._service, self._record, self._ticket = service, record, None
         if content is not None:
             self._ticket = ticket = object()
             _brought.put(ticket, (content, monotonic() + _BROUGHT_SECONDS))
+
+    def _at(self) -> At:
+        record = self._record
+        return At(record.doc, record.id, record.time_us if self._is_past else None)
 
     def _read(self, start: int, stop: int | None, unit: str | None) -> tuple[records.Record, bytes]:
         """A whole read right after the checkout is served from what that brought."""
@@ -184,7 +201,10 @@ def _meta(note: records.Note) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Move:
-    """A branch or tag went to `snapshot`, or was deleted. A commit's note is on its snapshot."""
+    """A ref went to `snapshot`, or was deleted. A commit's note is on its snapshot.
+
+    A purge is a deletion of `main` with `is_purge`. The action "attrs" has no ref and no snapshot.
+    """
 
     position: int
     doc: str
@@ -195,6 +215,10 @@ class Move:
     author: str | None
     message: str | None
     meta: dict[str, Any]
+    token: str | None = None
+    """The id of the access token that made the move, through a server."""
+    is_label: bool = False
+    is_purge: bool = False
 
 
 def public_move(move: records.Move) -> Move:
@@ -208,4 +232,7 @@ def public_move(move: records.Move) -> Move:
         move.note.author,
         move.note.message,
         _meta(move.note),
+        move.token,
+        move.is_label,
+        move.is_purge,
     )

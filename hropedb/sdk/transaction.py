@@ -5,12 +5,14 @@ from typing import Self
 
 from hropedb.errors import InvalidInputError, NotFoundError
 from hropedb.protocol import operations as ops
-from hropedb.protocol.checks import check_key, check_name, check_ref_name, is_id
+from hropedb.protocol.checks import check_key, check_name, check_ref_name, is_id, split_ancestor
 from hropedb.protocol.service import At, Service
 from hropedb.sdk.branch import BranchWrites
 from hropedb.sdk.chat import ChatWrites
 from hropedb.sdk.documents import DocumentWrites
+from hropedb.sdk.listing import EraseReport, erase
 from hropedb.sdk.snapshot import Snapshot, expire_checkouts
+from hropedb.versioning.scope import Scope
 
 _MAKE_SNAPSHOTS = (
     ops.Write,
@@ -78,8 +80,25 @@ class Transaction(DocumentWrites[None, TransactionBranch]):
 
     def checkout(self, doc: str, at: str = "main") -> Snapshot:
         """If `at` is a branch or tag, the commit fails should it have moved."""
-        ref = at if is_id(at) else self._head(doc, at)
-        return Snapshot(self._service, self._service.resolve(At(doc, ref)))
+        return Snapshot(self._service, self._service.resolve(At(doc, self._pinned(doc, at))))
+
+    def _pinned(self, doc: str, at: str) -> str:
+        """`at`, with the id that this transaction has read in place of a name."""
+        try:
+            return at if is_id(at) else self._head(doc, at)
+        except NotFoundError:
+            if not (split := split_ancestor(at)):
+                raise
+        return f"{self._pinned(doc, split[0])}~{split[1]}"
+
+    def erase(self, prefix: str) -> EraseReport:
+        """Purges, at the commit, what `Database.erase` would now, and what this has made so far."""
+        covers, listed = Scope.of_segments(prefix).covers, erase(self._service, prefix, True)
+        written = (op for op in self._operations if covers(op.doc))
+        is_purged = {op.doc: isinstance(op, ops.DeleteDocument) and op.purge for op in written}
+        names = sorted(doc for doc in {*listed.documents, *is_purged} if not is_purged.get(doc))
+        self._submit([ops.DeleteDocument(doc, purge=True) for doc in names], None)
+        return EraseReport(names)
 
     def _head(self, doc: str, name: str) -> str:
         if (doc, name) not in self._heads:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 
 from hropedb.rope.content import Kind
-from hropedb.storage.records import Action, Document, Move, Note, Record, Ref
+from hropedb.storage.records import Action, Document, LastChange, Move, Note, Record, Ref
 
 T = TypeVar("T")
 
@@ -36,6 +36,10 @@ class Space(IntEnum):
     TOKENS = 5
     ORPHANS = 6
     EXPIRING = 16
+    DOCUMENT_ROWS = 20
+    ATTRIBUTE_INDEX = 21
+    PURGED_NAMES = 22
+    PROTECTED_LABELS = 23
 
 
 class Search(Enum):
@@ -69,10 +73,19 @@ class Reader(Protocol):
     def documents(self, prefix: str, after: str, limit: int) -> list[Document]:
         """Documents with that prefix, by name, from after `after`. Includes deleted ones."""
 
+    def documents_named(self, names: list[str]) -> list[Document]:
+        """Those that exist, in the same order."""
+
     def ref(self, doc: Document, name: str) -> Ref | None: ...
 
     def refs(self, doc: Document, after: str, limit: int) -> list[Ref]:
         """Branches and tags, by name, from after `after`. Includes deleted ones."""
+
+    def live_refs(self, doc: Document, is_tag: bool, after: str, limit: int) -> list[Ref]:
+        """Like `refs`, but only the tags or only the branches, and no deleted ones."""
+
+    def last_changes(self, docs: list[Document]) -> list[LastChange]:
+        """For each, the newest move of any of its refs."""
 
     def snapshot(self, doc: Document, snapshot_id: str) -> Record | None: ...
 
@@ -82,6 +95,18 @@ class Reader(Protocol):
     def moves(self, doc: Document, ref: str, before: int | None, limit: int) -> list[Move]:
         """A ref's moves, newest first, from the one that precedes its move at position `before`."""
 
+    def move_soon_after(self, doc: Document, later: Move, time_us: int) -> Move:
+        """Like `later`, a move of its ref after that time: as early a one as a bisection finds."""
+
+    def changed_before(
+        self, before: int | None, count: int
+    ) -> tuple[list[tuple[int, Document]], int]:
+        """Reads about `count` entries back from a position, or from the log's end.
+
+        Gives each document that moved in them, newest first, with the position of its newest move,
+        and then the `before` to go on with, which is at most 1 at the log's start.
+        """
+
     def changes(self, after: int, limit: int) -> list[Move]:
         """Log entries after that position, in order. None ever appears behind one already read."""
 
@@ -89,6 +114,8 @@ class Reader(Protocol):
         """The highest position that the log ever had, or 0."""
 
     def value(self, space: Space, key: bytes) -> bytes | None: ...
+
+    def values_of(self, space: Space, keys: list[bytes]) -> list[bytes | None]: ...
 
     def values(self, space: Space, after: bytes, limit: int) -> list[tuple[bytes, bytes]]: ...
 
@@ -123,6 +150,12 @@ class Writer(Reader, Protocol):
 
     def log_prune(self, doc: Document, time_us: int) -> None: ...
 
+    def skip_positions(self, last: int) -> None:
+        """Makes the log go on after the position `last`. It needs the lock `EVERYTHING`."""
+
+    def require_format(self, version: int) -> None:
+        """Raises the store's format to `version`, so that older releases no longer open it."""
+
     def drop_snapshots(self, doc: Document, keys: Collection[str]) -> None: ...
 
     def drop_changes(self, positions: Collection[int]) -> None:
@@ -135,6 +168,8 @@ class Writer(Reader, Protocol):
         """Forgets the name, and its refs, moves and snapshots. Prune entries stay, nameless."""
 
     def set_value(self, space: Space, key: bytes, value: bytes | None) -> None: ...
+
+    def drop_values(self, space: Space, prefix: bytes) -> None: ...
 
     def add_packs(self, packs: Collection[NewPack]) -> list[int]: ...
 

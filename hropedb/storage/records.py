@@ -12,7 +12,7 @@ from hropedb.errors import CorruptionError
 from hropedb.rope.content import KINDS, Kind
 from hropedb.storage.bounded_cache import BoundedCache
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 """The newest that this release reads. A store is of format 1 until a write needs more."""
 
 Action: TypeAlias = Literal["commit", "create", "reset", "forward", "delete", "prune", "attrs"]
@@ -82,6 +82,11 @@ class Ref(NamedTuple):
     time_us: int
     is_label: bool = False
     """Set only in listings: the store keeps a label as a tag."""
+
+
+def next_time(ref: Ref | None) -> int:
+    """The time of a ref's next move: now, or just after its last move if the clock is behind."""
+    return max(now_us(), ref.time_us + 1 if ref else 0)
 
 
 class LastChange(NamedTuple):

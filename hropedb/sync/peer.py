@@ -1,11 +1,17 @@
 """The calls of a sync. Each is bounded, may be repeated, and keeps no state outside the store."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, Protocol, TypeAlias
+from typing import Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
-from hropedb.protocol.operations import Operation
+from hropedb import limits
+from hropedb.errors import InvalidInputError
+from hropedb.protocol.checks import check_id
+from hropedb.protocol.operations import Caller, Operation
 from hropedb.rope.content import Kind
 from hropedb.storage.records import Note
+from hropedb.versioning.labels import LabelMove
+
+T = TypeVar("T")
 
 PAGE_ITEMS = 1000
 """The most heads, snapshots or nodes that one call takes or gives."""
@@ -117,10 +123,62 @@ class Rewrite(NamedTuple):
     key: str
 
 
+class Attrs(NamedTuple):
+    """A document's attributes, and when each key was last set or removed: two JSON objects."""
+
+    doc: str
+    values: str
+    times_us: str
+
+
+class Label(NamedTuple):
+    """A label, as of its last move."""
+
+    doc: str
+    name: str
+    snapshot: str
+    time_us: int
+
+
+class Metadata(NamedTuple):
+    """The attributes and labels of the first `doc_count` documents that were asked about."""
+
+    attrs: list[Attrs]
+    labels: list[Label]
+    doc_count: int
+
+
+class LogPoint(NamedTuple):
+    """A position in a log, and the time of its entry, which tells that log from a copy of it."""
+
+    position: int
+    time_us: int
+
+
+class MovedRefs(NamedTuple):
+    """The (doc, ref) that have moved, up to `end`. The ref "" stands for the attributes."""
+
+    end: LogPoint
+    refs: list[tuple[str, str]]
+    added: int
+    """By how many the live refs have grown."""
+
+
+class Bookmark(NamedTuple):
+    """Where the two logs ended at a sync that refused nothing, and how many refs it covered."""
+
+    source: LogPoint
+    target: LogPoint
+    ref_count: int
+
+
 class Guard(Protocol):
     """A caller's rights. Each method raises `AccessError` if they fall short."""
 
-    def require(self, right: Literal["read", "write"], doc: str) -> None: ...
+    @property
+    def caller(self) -> Caller | None: ...
+
+    def require(self, right: Literal["read", "write"], doc: str | None) -> None: ...
 
     def narrow(self, prefix: str) -> tuple[str, bool]:
         """The prefix to list instead, and whether to list that, less its last slash, as a name."""
@@ -176,6 +234,36 @@ class Peer(Protocol):
 
     def rewrite(self, write: Rewrite) -> StoredRecord: ...
 
+    # Release 1 has none of the calls below.
+
+    def metadata(self, docs: list[str]) -> Metadata: ...
+
+    def merge_attrs(self, attrs: list[Attrs]) -> None: ...
+
+    def label_history(self, doc: str, name: str, before_us: int | None) -> list[LabelMove]:
+        """Some of the moves before that time, newest first."""
+
+    def move_label(
+        self, lease: bytes, doc: str, name: str, last_us: int | None, moves: list[LabelMove]
+    ) -> str | None:
+        """Adds moves to a label whose last one was at `last_us`. Returns why not, if it can't."""
+
+    def log_end(self, scope: str | list[str]) -> tuple[bytes, LogPoint]:
+        """Also a key that stands for this store, and what the caller sees of `scope` in it."""
+
+    def moved_since(
+        self, scope: str | list[str], since: LogPoint, most: int, backwards: bool
+    ) -> MovedRefs | None:
+        """None if the log does not tell, or has over `most` entries since.
+
+        With `backwards`, only the refs that were reset or deleted.
+        """
+
+    def bookmark(self, key: bytes) -> tuple[Bookmark | None, LogPoint]:
+        """What the caller has saved under that key, and where the log ends now."""
+
+    def save_bookmark(self, key: bytes, bookmark: Bookmark) -> None: ...
+
 
 DIVERGED = "has diverged"
 UNPROVEN = "may have diverged: retention has dropped the snapshots that would tell"
@@ -190,3 +278,14 @@ def mismatch(source: Head, target: Head) -> str | None:
     if target.is_tag and target.snapshot != source.snapshot:
         return "tags another snapshot in the target"
     return None
+
+
+def bounded(items: list[T]) -> list[T]:
+    limits.SYNC_ITEMS.check(len(items))
+    return items
+
+
+def whole_id(snapshot: str) -> str:
+    if check_id(snapshot, "a snapshot") != snapshot or len(snapshot) != 64:
+        raise InvalidInputError(f"{snapshot} is not a whole snapshot id")
+    return snapshot

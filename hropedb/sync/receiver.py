@@ -7,38 +7,52 @@ by a pin whose key follows from the document and the fingerprint. So any later s
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from hashlib import sha256
 
 from hropedb import limits
-from hropedb.errors import HropeError, InvalidInputError, NotFoundError
+from hropedb.errors import AccessError, HropeError, InvalidInputError, NotFoundError
 from hropedb.protocol.checks import check_count, check_label
-from hropedb.protocol.operations import Write
+from hropedb.protocol.operations import Caller, Write
 from hropedb.rope.content import Kind, mixed_kinds
 from hropedb.rope.packing import Batch
 from hropedb.rope.tree import Builder, RopeTree
 from hropedb.storage import pins
-from hropedb.storage.backend import Writer
+from hropedb.storage.backend import Reader, Writer
 from hropedb.storage.pins import Pin
-from hropedb.storage.records import NO_NOTE, Document, Record, Ref, now_us
+from hropedb.storage.records import NO_NOTE, Document, Record, Ref, next_time, now_us, pack
 from hropedb.storage.upload import Staged
+from hropedb.sync import bookmarks, metadata
+from hropedb.sync.history import divergence
 from hropedb.sync.peer import (
+    Attrs,
+    Bookmark,
     Copy,
     Descent,
     Head,
+    LogPoint,
     Origin,
     Piece,
     RecipePart,
     Rewrite,
     StoredRecord,
+    bounded,
     mismatch,
+    whole_id,
 )
-from hropedb.sync.sender import Sender, bounded, divergence, find_head, record_at
-from hropedb.versioning import orphans
+from hropedb.sync.sender import Sender, find_head, record_at
+from hropedb.versioning import authorship, expiring, orphans, protected_labels
+from hropedb.versioning.labels import LabelMove
 from hropedb.versioning.received import check_note, parse_record, refusal
+from hropedb.versioning.shortcuts import add_shortcuts
 from hropedb.versioning.view import View
 
 
 class StorePeer(Sender):
     """The `Peer` of a store in this process."""
+
+    @property
+    def _caller(self) -> Caller | None:
+        return self._guard.caller if self._guard else None
 
     def _draft_pin(self, doc: str, fingerprint: bytes) -> Pin:
         return self._pin(b"draft", doc.encode(), fingerprint)
@@ -57,7 +71,7 @@ class StorePeer(Sender):
         backend, nodes = self._store.backend, self._store.nodes
 
         def work(writer: Writer) -> bool:
-            arrival = _Arrival(writer, View(writer, nodes))
+            arrival = _Arrival(writer, View(writer, nodes), self._caller)
             for part, record in zip(parts, records, strict=True):
                 arrival.add(part, record, partial(self._draft_pin, part.doc, part.fingerprint))
             nodes.add_prepared(writer, [nodes.prepare(writer, arrival.nodes)])
@@ -87,7 +101,7 @@ class StorePeer(Sender):
                 if current.snapshot != judged.snapshot or current.kind != judged.kind:
                     judged, fault = _judge(view, head)
                 if not fault and current.snapshot != head.snapshot:
-                    _move(writer, head)
+                    fault = _move(writer, head, self._caller)
                 outcomes.append(fault)
             for name in docs.intersection(backfilled):
                 if doc := writer.document(name):
@@ -95,6 +109,50 @@ class StorePeer(Sender):
             return outcomes
 
         return self._store.backend.write(work, docs)
+
+    def merge_attrs(self, attrs: list[Attrs]) -> None:
+        docs = [given.doc for given in bounded(attrs)]
+        self._require("write", docs)
+
+        def work(writer: Writer) -> None:
+            for given in attrs:
+                metadata.merge_attrs(writer, given, self._caller)
+
+        self._store.backend.write(work, docs)
+
+    def move_label(
+        self, lease: bytes, doc: str, name: str, last_us: int | None, moves: list[LabelMove]
+    ) -> str | None:
+        self._require("write", [doc])
+        for move in bounded(moves):
+            whole_id(move.snapshot)
+
+        def work(writer: Writer) -> str | None:
+            self._pin(b"lease", lease).check(writer)
+            return metadata.extend_label(writer, doc, name, last_us, moves, self._caller)
+
+        return self._store.backend.write(work, [doc])
+
+    def _bookmark_key(self, key: bytes) -> bytes:
+        """No caller can touch another's."""
+        return b"sync " + sha256(pack((self._caller and self._caller.token, key))).digest()
+
+    def bookmark(self, key: bytes) -> tuple[Bookmark | None, LogPoint]:
+        def work(reader: Reader) -> tuple[Bookmark | None, LogPoint]:
+            if not (row := expiring.get(reader, self._bookmark_key(key))):
+                return None, bookmarks.log_end(reader)
+            source, target, ref_count = row
+            saved = Bookmark(LogPoint(*source), LogPoint(*target), ref_count)
+            return saved, bookmarks.log_end(reader)
+
+        self._settle_log()
+        return self._store.backend.read(work)
+
+    def save_bookmark(self, key: bytes, bookmark: Bookmark) -> None:
+        if self._guard:
+            self._guard.require("write", None)
+        row = self._bookmark_key(key), bookmark, bookmarks.LIFE_SECONDS
+        self._store.backend.write(lambda w: expiring.put(w, *row), [expiring.lock_name(row[0])])
 
     def rewrite(self, write: Rewrite) -> StoredRecord:
         self._require("write", [write.doc])
@@ -135,8 +193,8 @@ def _record_of(part: RecipePart) -> Record | None:
 class _Arrival:
     """The parts of one request. Their new nodes gather in `nodes`, to be packed side by side."""
 
-    def __init__(self, writer: Writer, view: View) -> None:
-        self._writer, self._view = writer, view
+    def __init__(self, writer: Writer, view: View, caller: Caller | None) -> None:
+        self._writer, self._view, self._caller = writer, view, caller
         self._trees: dict[Origin, RopeTree] = {}
         self._drafts: dict[bytes, RopeTree] = {}
         self.nodes = Batch()
@@ -197,6 +255,8 @@ class _Arrival:
         self.nodes.add_tree(tree)
         self._trees[Origin(record.doc, record.id)] = tree
         self._writer.add_snapshot(doc, record.id, record.body())
+        add_shortcuts(self._writer, doc, record)
+        authorship.record_snapshot(self._writer, doc, record.id, self._caller)
         pins.queue_for_gc(self._writer, [tree.fingerprint])
 
     def _document(self, record: Record) -> Document:
@@ -222,12 +282,19 @@ def _judge(view: View, head: Head) -> tuple[Head, str | None]:
     return current, fault
 
 
-def _move(writer: Writer, head: Head) -> None:
+def _move(writer: Writer, head: Head, caller: Caller | None) -> str | None:
+    """Returns why not, if the ref can't be made."""
     doc, record = writer.document(head.doc), record_at(writer, head.origin)
     if doc is None or record is None:
         raise NotFoundError(f"{head.doc!r} was purged while it arrived")
+    if not ((old := writer.ref(doc, head.ref)) and old.snapshot):
+        try:
+            protected_labels.require_right(writer, caller, doc.name, head.ref)
+        except AccessError:
+            return metadata.PROTECTED
     doc = doc if doc.kind else writer.set_kind(doc, record.kind)
-    old = writer.ref(doc, head.ref)
-    ref = Ref(head.ref, record.id, head.is_tag, max(now_us(), old.time_us + 1 if old else 0))
+    ref = Ref(head.ref, record.id, head.is_tag, next_time(old))
     # Before a "forward", `as_of` goes by the times of snapshots. Before a "create" it fails.
     writer.move_ref(doc, ref, "create" if head.is_tag else "forward", NO_NOTE)
+    authorship.record_move(writer, doc, ref, caller)
+    return None

@@ -2,39 +2,48 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
 from hashlib import sha256
-from itertools import islice
-from typing import TYPE_CHECKING, Literal, TypeVar
+from itertools import accumulate
+from typing import Literal, TypeVar
 
 from hropedb import limits
-from hropedb.errors import InvalidInputError, NotFoundError
-from hropedb.protocol.checks import check_count, check_id, check_label, check_name, check_ref_name
+from hropedb.errors import InvalidInputError, NotFoundError, UnavailableError
+from hropedb.protocol.checks import check_count, check_label, check_name, check_ref_name
 from hropedb.rope.tree import RopeTree
+from hropedb.storage import log
 from hropedb.storage.backend import Reader
 from hropedb.storage.pins import Pin
-from hropedb.storage.records import Document, Record, Ref
+from hropedb.storage.records import Document, Record, Ref, pack
+from hropedb.sync import bookmarks
 from hropedb.sync.compare import Comparison, Fresh, Seen, expand_stored, root_of
+from hropedb.sync.history import GapWalk, divergence
+from hropedb.sync.metadata import read_metadata
 from hropedb.sync.peer import (
     BATCH_BYTES,
     BATCH_PIECES,
-    DIVERGED,
     PAGE_ITEMS,
-    UNPROVEN,
     Copy,
     Descent,
     Gap,
     Guard,
     Head,
+    LogPoint,
+    Metadata,
+    MovedRefs,
     Node,
     Origin,
     Piece,
     StoredRecord,
     Want,
+    bounded,
+    whole_id,
 )
-from hropedb.versioning.view import View, Walk
-
-if TYPE_CHECKING:
-    from hropedb.versioning.store import Store
+from hropedb.versioning import labels
+from hropedb.versioning.labels import LabelMove
+from hropedb.versioning.scope import Scope
+from hropedb.versioning.store import Store
+from hropedb.versioning.view import View
 
 T = TypeVar("T")
 
@@ -46,17 +55,6 @@ _MAX_BASES = 4
 _WALK_STEPS = 20 * PAGE_ITEMS
 
 
-def bounded(items: list[T]) -> list[T]:
-    limits.SYNC_ITEMS.check(len(items))
-    return items
-
-
-def whole_id(snapshot: str) -> str:
-    if check_id(snapshot, "a snapshot") != snapshot or len(snapshot) != 64:
-        raise InvalidInputError(f"{snapshot} is not a whole snapshot id")
-    return snapshot
-
-
 def record_at(reader: Reader, origin: Origin) -> Record | None:
     """Also of a document that has no branch, as one has while its first snapshots arrive."""
     doc = reader.document(origin.doc)
@@ -66,7 +64,7 @@ def record_at(reader: Reader, origin: Origin) -> Record | None:
 def head_of(view: View, doc: Document, ref: Ref) -> Head:
     record = view.head(doc, ref)
     facts = record.time_us, bytes.fromhex(record.fingerprint), record.size_bytes
-    return Head(doc.name, ref.name, doc.kind, ref.is_tag, record.id, *facts)
+    return Head(doc.name, ref.name, record.kind, ref.is_tag, record.id, *facts)
 
 
 def find_head(view: View, name: str, ref_name: str) -> Head:
@@ -77,20 +75,8 @@ def find_head(view: View, name: str, ref_name: str) -> Head:
     return Head(name, ref_name, doc.kind if doc else None)
 
 
-def divergence(reader: Reader, question: Descent) -> str | None:
-    doc, reason = reader.document(question.doc), DIVERGED
-    for record in (walk := Walk(reader, doc, [whole_id(question.new)])) if doc else ():
-        if question.old in (record.id, *record.parents):
-            return None
-        if record.time_us < question.old_time_us:
-            break
-        if any(parent not in walk for parent in record.parents):
-            reason = UNPROVEN
-    return reason
-
-
 class Sender:
-    def __init__(self, store: "Store", guard: Guard | None = None) -> None:
+    def __init__(self, store: Store, guard: Guard | None = None) -> None:
         self._store, self._guard = store, guard
 
     def _require(self, right: Literal["read", "write"], docs: Iterable[str]) -> None:
@@ -106,6 +92,53 @@ class Sender:
     def _pin(self, *names: bytes) -> Pin:
         return Pin(self._store.backend, sha256(b"\0".join(names)).digest()[:16])
 
+    def _visible(self, prefix: str) -> Scope:
+        check_label(prefix, "the prefix")
+        prefix, with_name = self._guard.narrow(prefix) if self._guard else (prefix, False)
+        return Scope(prefix, prefix[:-1] if with_name else "")
+
+    def _settle_log(self) -> bool:
+        """False for a store that takes no writes, such as a standby."""
+        with suppress(UnavailableError):
+            self._store.backend.settle_log()
+            return True
+        return False
+
+    def log_end(self, scope: str | list[str]) -> tuple[bytes, LogPoint]:
+        visible = self._visible(scope) if isinstance(scope, str) else [bounded(scope)]
+        self._settle_log()
+
+        def work(reader: Reader) -> tuple[bytes, LogPoint]:
+            return sha256(pack((log.identity(reader), visible))).digest(), bookmarks.log_end(reader)
+
+        return self._store.backend.read(work)
+
+    def moved_since(
+        self, scope: str | list[str], since: LogPoint, most: int, backwards: bool
+    ) -> MovedRefs | None:
+        names = set() if isinstance(scope, str) else set(bounded(scope))
+        covers = self._visible(scope).covers if isinstance(scope, str) else names.__contains__
+        check_count(since.position, "a position")
+        asked = covers, since, min(most, bookmarks.MAX_LOG_ENTRIES), backwards
+        if not self._settle_log():
+            return None
+        return self._look(names, lambda view: bookmarks.moved_since(view.reader, *asked))
+
+    def metadata(self, docs: list[str]) -> Metadata:
+        limits.PAGE_ITEMS.check(len(docs))
+        return self._look(docs, lambda view: read_metadata(view.reader, docs))
+
+    def label_history(self, doc: str, name: str, before_us: int | None) -> list[LabelMove]:
+        before = None if before_us is None else check_count(before_us, "a time")
+
+        def work(view: View) -> list[LabelMove]:
+            document = view.document(doc, even_deleted=True)
+            moves = labels.history(view.reader, document, check_ref_name(name), before, PAGE_ITEMS)
+            sizes = accumulate(move.size_bytes for move in moves)
+            return moves[: bisect_left(list(sizes), BATCH_BYTES) + 1]
+
+        return self._look([doc], work)
+
     def heads(
         self, scope: str | list[str], after: tuple[str, str]
     ) -> tuple[list[Head], tuple[str, str] | None]:
@@ -115,13 +148,10 @@ class Sender:
             if not isinstance(scope, str):
                 yield from [view.document(name) for name in bounded(scope) if name >= last_doc]
                 return
-            check_label(scope, "the prefix")
-            prefix, with_name = self._guard.narrow(scope) if self._guard else (scope, False)
-            name = prefix[:-1] if with_name and prefix[:-1] >= last_doc else None
-            first = name or (last_doc if last_doc.startswith(prefix) else None)
-            if first and (doc := view.reader.document(first)):
+            visible = self._visible(scope)
+            if last_doc and visible.covers(last_doc) and (doc := view.reader.document(last_doc)):
                 yield doc
-            yield from view.reader.documents(prefix, last_doc, PAGE_ITEMS)
+            yield from visible.documents(view.reader, last_doc, PAGE_ITEMS)
 
         def work(view: View) -> tuple[list[Head], tuple[str, str] | None]:
             found, steps = list[Head](), 0
@@ -161,7 +191,7 @@ class Sender:
         def work(view: View) -> tuple[list[StoredRecord], list[Gap]]:
             entries, steps, size = list[StoredRecord](), 0, 0
             for index, gap in enumerate(gaps):
-                walk = _GapWalk(view.reader, view.document(gap.doc), gap)
+                walk = GapWalk(view.reader, view.document(gap.doc, even_deleted=True), gap)
                 while walk.wanted:
                     if len(entries) == PAGE_ITEMS or size > BATCH_BYTES or steps == _WALK_STEPS:
                         return entries, [walk.rest(), *gaps[index + 1 :]]
@@ -216,28 +246,6 @@ class Sender:
             return [tree.read(*tree.byte_range(at, at + size, "raw")) for at, size in ranges]
 
         return self._look([origin.doc], work)
-
-
-class _GapWalk:
-    def __init__(self, reader: Reader, doc: Document, gap: Gap) -> None:
-        self._doc = doc
-        self._walk = Walk(reader, doc, map(whole_id, bounded(gap.wanted) + bounded(gap.had)))
-        self._had = set(gap.had)
-        self.wanted = {snapshot for snapshot in gap.wanted if snapshot in self._walk}
-
-    def step(self) -> Record | None:
-        """The next snapshot, if it is in the gap."""
-        record = self._walk.pop()
-        self._walk.add(record.parents)
-        is_wanted, is_had = record.id in self.wanted, record.id in self._had
-        (self._had if is_had else self.wanted).update(p for p in record.parents if p in self._walk)
-        self.wanted.discard(record.id)
-        self._had.discard(record.id)
-        return record if is_wanted else None
-
-    def rest(self) -> Gap:
-        had = (snapshot for snapshot in self._had if snapshot in self._walk)
-        return Gap(self._doc.name, list(self.wanted), list(islice(had, PAGE_ITEMS)))
 
 
 def _trees(view: View, origins: Collection[Origin]) -> dict[Origin, RopeTree]:

@@ -3,17 +3,30 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
-from hropedb.errors import CorruptionError, HropeError, NotFoundError, UnavailableError
+from hropedb import limits
+from hropedb.errors import (
+    CorruptionError,
+    HropeError,
+    InvalidInputError,
+    NotFoundError,
+    UnavailableError,
+)
 from hropedb.storage import pins
 from hropedb.storage.records import now_us, snapshot_id
+from hropedb.sync import bookmarks
 from hropedb.sync.holdings import Holdings
+from hropedb.sync.labels import LabelRefusedError, sync_label
 from hropedb.sync.peer import (
     PAGE_ITEMS,
+    Attrs,
+    Bookmark,
     Descent,
     Gap,
     Head,
+    Label,
+    LogPoint,
     Origin,
     Peer,
     mismatch,
@@ -23,6 +36,8 @@ from hropedb.sync.sender import RECIPE_BYTES
 from hropedb.sync.shipping import Shipment, Tally
 
 _ATTEMPTS = 4
+_ATTRS_PER_CALL = 32  # of the largest, so many fit in a message
+_LOG_ENTRIES_PER_REF = 20  # cost about as much to read as one ref does to compare
 
 
 class _Lease:
@@ -66,8 +81,7 @@ class Transfer:
     def run(self, scope: str | list[str]) -> SyncReport:
         """After a failure the target's lease stays, so that gc leaves what landed for a retry."""
         try:
-            for heads in self._pages(scope):
-                self._sync_page(heads)
+            self._sync_scope(scope)
         finally:
             self._source_lease.release()
         self._target_lease.release()
@@ -82,6 +96,48 @@ class Transfer:
             sorted(self._refused),
         )
 
+    def _sync_scope(self, scope: str | list[str]) -> None:
+        key, saved = b"", None
+        if isinstance(scope, str) or len(scope) <= limits.SYNC_ITEMS.most:
+            with _unless_release_1():
+                source_key, source_end = self._source.log_end(scope)
+                saved, target_end = self._target.bookmark(source_key)
+                key = source_key
+        if not (saved and (source_end_now := self._sync_moved(scope, saved))):
+            for heads in self._pages(scope):
+                self._sync_page(heads, list({head.doc: None for head in heads}))
+        else:
+            source_end = source_end_now
+        ref_count = self._counts.total()
+        if key and not self._refused and ref_count >= bookmarks.MIN_REFS:
+            # Past this sync's own entries, unless another writer has undone something meanwhile.
+            undone = self._target.moved_since(scope, target_end, bookmarks.MAX_LOG_ENTRIES, True)
+            target_end = undone.end if undone and not undone.refs else target_end
+            if (reached := Bookmark(source_end, target_end, ref_count)) != saved:
+                self._target.save_bookmark(key, reached)
+
+    def _sync_moved(self, scope: str | list[str], saved: Bookmark) -> LogPoint | None:
+        """Syncs what has moved since a bookmark, and returns how far the source's log was read.
+
+        None, with nothing done, if the logs do not tell or a whole comparison is less work.
+        """
+        most = _LOG_ENTRIES_PER_REF * saved.ref_count
+        moved = self._source.moved_since(scope, saved.source, most, False)
+        undone = moved and self._target.moved_since(scope, saved.target, most, True)
+        if not (moved and undone):
+            return None
+        refs = sorted({*moved.refs, *undone.refs})
+        if not all(_is_within(doc, scope) for doc, _ in refs):
+            raise CorruptionError("a store listed a document that was not asked for")
+        for start in range(0, len(refs), PAGE_ITEMS):
+            page = refs[start : start + PAGE_ITEMS]
+            heads = self._source.find([(doc, name) for doc, name in page if name])
+            docs = list({doc: None for doc, _ in page})
+            self._sync_page([head for head in heads if head.snapshot and head.doc in docs], docs)
+        unlisted = saved.ref_count + moved.added - self._counts.total() - len(self._refused)
+        self._counts["unchanged"] += max(unlisted, 0)
+        return moved.end
+
     def _pages(self, scope: str | list[str]) -> Iterator[list[Head]]:
         for start in range(0, 1 if isinstance(scope, str) else len(scope), PAGE_ITEMS):
             asked = scope if isinstance(scope, str) else scope[start : start + PAGE_ITEMS]
@@ -92,17 +148,45 @@ class Transfer:
                     raise CorruptionError("the source listed a document that was not asked for")
                 yield heads
 
-    def _sync_page(self, heads: list[Head]) -> None:
+    def _sync_page(self, heads: list[Head], docs: list[str]) -> None:
+        """Syncs those refs, and the attributes of those documents."""
+        attrs, labels = _metadata(self._source, docs)
+        self._sync_heads([head for head in heads if (head.doc, head.ref) not in labels])
+        listed = [labels[head.doc, head.ref] for head in heads if (head.doc, head.ref) in labels]
+        if not (attrs or listed):
+            return
+        their_attrs, their_labels = _metadata(self._target, docs)
+        differing = sorted(set(attrs) - set(their_attrs))
+        for start in range(0, len(differing), _ATTRS_PER_CALL):
+            self._target.merge_attrs(differing[start : start + _ATTRS_PER_CALL])
+        moved = [label for label in listed if their_labels.get(label[:2]) != label]
+        self._counts["unchanged"] += len(listed) - len(moved)
+        if moved:
+            self._hold([label.doc for label in moved])
+        for label in moved:
+            self._sync_label(label, their_labels.get(label[:2]))
+
+    def _sync_label(self, ours: Label, theirs: Label | None) -> None:
+        copy = Shipment(self._source, self._target, self._holdings, self._tally, {}).ship
+        try:
+            peers = self._source, self._target
+            self._counts[sync_label(*peers, ours, theirs, copy, self._target_lease.key)] += 1
+        except LabelRefusedError as refusal:
+            self._refused.append(Refusal(ours.doc, ours.name, str(refusal)))
+
+    def _hold(self, docs: list[str]) -> None:
+        self._target_lease.hold(docs := list(set(docs)))
+        with suppress(UnavailableError):  # a full disk must not stop a store from being copied
+            self._source_lease.hold(docs)
+
+    def _sync_heads(self, heads: list[Head]) -> None:
         theirs = self._target.find([(head.doc, head.ref) for head in heads])
         self._holdings.note_heads(theirs)
         differing = [ours for ours, other in zip(heads, theirs, strict=True) if ours != other]
         self._counts["unchanged"] += len(heads) - len(differing)
         if not differing:
             return
-        docs = list({head.doc for head in differing})
-        self._target_lease.hold(docs)
-        with suppress(UnavailableError):  # a full disk must not stop a store from being copied
-            self._source_lease.hold(docs)
+        self._hold([head.doc for head in differing])
         in_step = [ours for ours, other in zip(heads, theirs, strict=True) if ours == other]
         neighbours = _neighbours(heads, set(in_step))
         for attempts_left in reversed(range(_ATTEMPTS)):
@@ -191,6 +275,28 @@ class Transfer:
             for entry in self._target.history(recent)[0]:
                 known[entry.doc].add(snapshot_id(*entry))
         return [Gap(doc, list(wanted[doc]), list(known[doc])) for doc in sorted(wanted)]
+
+
+@contextmanager
+def _unless_release_1() -> Iterator[None]:
+    """Leaves its block at a call that the peer does not have."""
+    try:
+        yield
+    except InvalidInputError as error:
+        if "sync protocol has no call" not in str(error):
+            raise
+
+
+def _metadata(peer: Peer, docs: list[str]) -> tuple[list[Attrs], dict[tuple[str, str], Label]]:
+    attrs, labels, asked = list[Attrs](), list[Label](), set(docs)
+    with _unless_release_1():
+        while docs:
+            found = peer.metadata(docs)
+            attrs, labels = attrs + found.attrs, labels + found.labels
+            docs = docs[max(found.doc_count, 1) :]
+    if not asked.issuperset(item[0] for item in (*attrs, *labels)):
+        raise CorruptionError("a store described a document that was not asked about")
+    return attrs, {(label.doc, label.name): label for label in labels}
 
 
 def _is_within(doc: str, scope: str | list[str]) -> bool:

@@ -1,4 +1,4 @@
-"""What each operation does, inside a write transaction."""
+"""Applies operations inside a write transaction. `refs` has those that make no snapshot."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -28,15 +28,18 @@ from hropedb.rope.content import (
     to_bytes,
 )
 from hropedb.rope.tree import RopeTree, as_tree
-from hropedb.storage import paging, pins
+from hropedb.storage import pins
 from hropedb.storage.backend import Writer
 from hropedb.storage.nodes import Nodes
-from hropedb.storage.records import NO_NOTE, Action, Document, Record, Ref, now_us
+from hropedb.storage.records import NO_NOTE, Document, Record, Ref, now_us
 from hropedb.storage.upload import Staged
-from hropedb.versioning import chats, orphans
+from hropedb.versioning import authorship, chats, orphans
+from hropedb.versioning.ancestry import merge_bases
 from hropedb.versioning.bases import LONGEST, SHORTEST, Bases, samples
+from hropedb.versioning.refs import RefWrites
 from hropedb.versioning.replace import replace_unique
-from hropedb.versioning.view import View, merge_bases
+from hropedb.versioning.shortcuts import add_shortcuts
+from hropedb.versioning.view import View
 
 
 def choose_kind(given: Kind, asked: Kind | None, stored: Kind | None, is_empty: bool) -> Kind:
@@ -62,12 +65,6 @@ def _draft(op: ops.Operation, tree: RopeTree, parents: Sequence[Record], time_us
     return Record("", op.doc, tree.kind, root, tree.length, tree.size_bytes, ids, time_us, op.note)
 
 
-def delete_if_bare(writer: Writer, doc: Document) -> None:
-    """A document goes with its last branch or tag."""
-    if not any(ref.snapshot for ref in paging.refs(paging.within(writer), doc)):
-        writer.set_kind(doc, None)
-
-
 class Applier:
     admit_report: Callable[[int], None] = limits.DIFF_BYTES.check
 
@@ -75,24 +72,12 @@ class Applier:
         self.writer, self._nodes, self._bases = writer, nodes, bases or Bases()
         self._new_packs: list[int] = []
         self.view = View(writer, nodes, self._new_packs)
+        self._refs = RefWrites(writer, self.view)
 
     def apply(self, op: ops.Operation) -> Record | None:
-        return _HANDLERS[type(op)](self, op)
-
-    def _branch(self, op: ops.Operation, found: Document | None = None) -> tuple[Document, Ref]:
-        doc = found if found and found.kind else self.view.document(op.doc)
-        ref = self._expected(doc, op)
-        if ref.is_tag:
-            raise InvalidInputError(f"{op.branch!r} is a tag, which never moves: fork it")
-        return doc, ref
-
-    def _expected(self, doc: Document, op: ops.Operation) -> Ref:
-        ref = self.view.ref(doc, op.branch)
-        if op.expect is not None and not (ref.snapshot or "").startswith(op.expect):
-            raise ConflictError(
-                f"{op.branch!r} of {op.doc!r} is at {ref.snapshot}, not at the expected {op.expect}"
-            )
-        return ref
+        if handler := _HANDLERS.get(type(op)):
+            return handler(self, op)
+        return _REF_HANDLERS[type(op)](self._refs, op)
 
     def _operand(self, content: Any) -> Any:
         """Stored content as a tree, and anything else as it is."""
@@ -130,11 +115,15 @@ class Applier:
                     return tree
         return RopeTree.build(kind, data)
 
-    def add_snapshot(self, doc: Document, record: Record, tree: RopeTree) -> Record:
+    def _add_snapshot(
+        self, doc: Document, record: Record, tree: RopeTree, op: ops.Operation
+    ) -> Record:
         """Stores `record` under the id that it hashes to, with the new nodes of its tree."""
         record, body = record.sealed()
         self._new_packs += self._nodes.add_tree(self.writer, tree)
         self.writer.add_snapshot(doc, record.id, body)
+        add_shortcuts(self.writer, doc, record)
+        authorship.record_snapshot(self.writer, doc, record.id, op.caller)
         pins.queue_for_gc(self.writer, (bytes.fromhex(record.fingerprint),))
         return record
 
@@ -143,27 +132,11 @@ class Applier:
     ) -> Record:
         clock_us = now_us()
         time_us = max(clock_us, ref.time_us + 1 if ref else 0, *[p.time_us + 1 for p in parents])
-        record = self.add_snapshot(doc, _draft(op, tree, parents, time_us), tree)
+        record = self._add_snapshot(doc, _draft(op, tree, parents, time_us), tree, op)
         if time_us > clock_us:  # its id could be foreseen, and a sync may have brought a child
             orphans.check_children(self.writer, doc, record)
         self.writer.move_ref(doc, Ref(op.branch, record.id, False, time_us), "commit", NO_NOTE)
         return record
-
-    def move(
-        self, doc: Document, ref: Ref, to: Record | None, action: Action, op: ops.Operation
-    ) -> Record | None:
-        if to and to.kind != doc.kind:
-            raise mixed_kinds(to.kind, doc.kind or to.kind)
-        moved = Ref(ref.name, to and to.id, ref.is_tag, max(now_us(), ref.time_us + 1))
-        self.writer.move_ref(doc, moved, action, op.note)
-        return to
-
-    def open_document(self, name: str, kind: Kind) -> Document:
-        """Makes the document, or takes up the name of a deleted one."""
-        doc = self.writer.document(name)
-        if doc is None:
-            return self.writer.add_document(name, kind)
-        return doc if doc.kind else self.writer.set_kind(doc, kind)
 
     def _exists(self, name: str) -> bool:
         doc = self.writer.document(name)
@@ -181,8 +154,7 @@ class Applier:
         else:
             tree = self._content(content, op.kind, stored)
         if doc is None:
-            doc = self.open_document(op.doc, tree.kind)
-            ref = self.writer.ref(doc, op.branch)
+            doc, ref = self._refs.new_document(op, tree.kind)
         record = self._commit(doc, ref, op, tree, *head)
         self._bases.note(sampled, record)
         return record
@@ -197,11 +169,11 @@ class Applier:
             return self._create(op)
         if op.fresh:
             raise AlreadyExistsError(f"the document {op.doc!r} already exists")
-        doc, ref = self._branch(op)
+        doc, ref = self._refs.branch(op)
         return self._put(op, doc, ref, self.view.head(doc, ref))
 
     def _change(self, op: ops.Operation, change: Callable[[RopeTree], RopeTree]) -> Record:
-        doc, ref = self._branch(op)
+        doc, ref = self._refs.branch(op)
         head = self.view.head(doc, ref)
         return self._commit(doc, ref, op, change(self.view.tree(head)), head)
 
@@ -209,7 +181,7 @@ class Applier:
         found = self.writer.document(op.doc)
         if op.create and not (found and found.kind):
             return self._create(op)
-        doc, ref = self._branch(op, found)
+        doc, ref = self._refs.branch(op, found)
         tree = self.view.tree(head := self.view.head(doc, ref))
         if op.line and tree.has_open_line():
             tree = tree.concatenate(b"\n")
@@ -232,18 +204,18 @@ class Applier:
     def merge(self, op: ops.Merge) -> Record | None:
         from hropedb.versioning.merge import merge_snapshots
 
-        doc, ref = self._branch(op)
+        doc, ref = self._refs.branch(op)
         ours, theirs = self.view.head(doc, ref), self.view.find(doc, op.source)
         if theirs.kind != ours.kind:
             raise mixed_kinds(ours.kind, theirs.kind)
         if op.resolved is not None:
             parents = {ours.id: ours, theirs.id: theirs}.values()
             return self._commit(doc, ref, op, self._content(op.resolved, None, doc.kind), *parents)
-        bases = merge_bases(self.writer, doc, ours.id, theirs.id)
+        bases = merge_bases(self.writer, doc, ours, theirs)
         if bases and bases[0].id == theirs.id:
             return ours
         if bases and bases[0].id == ours.id:
-            return self.move(doc, ref, theirs, "forward", op)
+            return self._refs.move(doc, ref, theirs, "forward", op)
         try:
             if not bases:
                 raise NotFoundError(
@@ -262,83 +234,22 @@ class Applier:
 
     def fork_chat(self, op: ops.ForkChat) -> Record | None:
         doc = self.view.document(op.doc)
-        head = self.view.head(doc, self._expected(doc, op))
+        head = self.view.head(doc, self._refs.expected(doc, op))
         whole = self.view.tree(head)
         turns = whole.slice(0, whole.seek(check_count(op.messages, "messages"), "line"))
         start = chats.last_snapshot_within(self.view, doc, head, turns)
         if not start or start.size_bytes != turns.size_bytes:  # no snapshot ends at that turn
             cut = _draft(op, turns, [start] if start else [], head.time_us)
-            start = self.add_snapshot(doc, cut, turns)
+            start = self._add_snapshot(doc, cut, turns, op)
             orphans.check_children(self.writer, doc, start)
-            return self.move(doc, self._new_ref(doc, op.name, False), start, "create", op)
-        self.move(doc, self._new_ref(doc, op.name, False), start, "create", op)
+            return self._refs.move(
+                doc, self._refs.new_ref(doc, op.name, False, op), start, "create", op
+            )
+        self._refs.move(doc, self._refs.new_ref(doc, op.name, False, op), start, "create", op)
         if op.note == NO_NOTE:
             return start
-        on_fork = ops.Operation(op.doc, op.name, None, op.note)
+        on_fork = ops.Operation(op.doc, op.name, None, op.note, op.caller)
         return self._commit(doc, self.view.ref(doc, op.name), on_fork, turns, start)
-
-    def _new_ref(self, doc: Document, name: str, is_tag: bool) -> Ref:
-        old = self.writer.ref(doc, name)
-        if old and old.snapshot:
-            sort = "tag" if old.is_tag else "branch"
-            raise AlreadyExistsError(f"{doc.name!r} already has a {sort} {name!r}")
-        return Ref(name, None, is_tag, old.time_us if old else 0)
-
-    def fork(self, op: ops.Fork) -> Record | None:
-        doc = self.view.document(op.doc)
-        if op.at is None:
-            at = self.view.head(doc, self._expected(doc, op))
-        else:
-            if op.expect is not None:
-                self._expected(doc, op)
-            at = self.view.find(doc, op.at)
-        return self.move(doc, self._new_ref(doc, op.name, op.is_tag), at, "create", op)
-
-    def reset(self, op: ops.Reset) -> Record | None:
-        doc, ref = self._branch(op)
-        return self.move(doc, ref, self.view.find(doc, op.at), "reset", op)
-
-    def remove(self, op: ops.DeleteRef) -> None:
-        doc = self.view.document(op.doc)
-        ref = self._expected(doc, op)
-        if ref.is_tag != op.is_tag:
-            raise NotFoundError(
-                f"{op.doc!r} has no {'tag' if op.is_tag else 'branch'} {op.branch!r}"
-            )
-        self.move(doc, ref, None, "delete", op)
-        delete_if_bare(self.writer, doc)
-
-    def restore(self, op: ops.Restore) -> Record | None:
-        doc = self.view.document(op.doc, even_deleted=True)
-        ref = self.writer.ref(doc, op.branch)
-        if ref and ref.snapshot:
-            raise AlreadyExistsError(f"{op.branch!r} of {op.doc!r} is not deleted")
-        before = self.writer.moves(doc, op.branch, None, 2)[1:]
-        last = self.writer.snapshot(doc, before[0].snapshot or "") if before else None
-        if ref is None or last is None:
-            raise NotFoundError(f"{op.doc!r} has no deleted {op.branch!r} within the undo window")
-        if op.expect is not None and not last.id.startswith(op.expect):
-            raise ConflictError(f"{op.branch!r} was at {last.id}, not at the expected {op.expect}")
-        return self.move(self.open_document(op.doc, last.kind), ref, last, "create", op)
-
-    def delete(self, op: ops.DeleteDocument) -> None:
-        doc = self.view.document(op.doc, even_deleted=op.purge)
-        if op.expect is not None:
-            self._expected(doc, op)
-        if op.purge:
-            self.writer.drop_document(doc)
-            self.writer.log_prune(doc, now_us())
-            return
-        for ref in list(self.view.live_refs(doc)):
-            self.move(doc, ref, None, "delete", op)
-        self.writer.set_kind(doc, None)
-
-    def check(self, op: ops.Check) -> None:
-        doc = self.writer.document(op.doc)
-        ref = doc and self.writer.ref(doc, op.branch)
-        head = ref.snapshot if ref else None
-        if (head and head[: len(op.expect or head)]) != op.expect:
-            raise ConflictError(f"{op.branch!r} of {op.doc!r} has moved since it was read")
 
 
 _HANDLERS: dict[type, Callable[[Applier, Any], Record | None]] = {
@@ -349,10 +260,14 @@ _HANDLERS: dict[type, Callable[[Applier, Any], Record | None]] = {
     ops.ReplaceMessages: Applier.replace_messages,
     ops.ForkChat: Applier.fork_chat,
     ops.Merge: Applier.merge,
-    ops.Fork: Applier.fork,
-    ops.Reset: Applier.reset,
-    ops.DeleteRef: Applier.remove,
-    ops.Restore: Applier.restore,
-    ops.DeleteDocument: Applier.delete,
-    ops.Check: Applier.check,
+}
+_REF_HANDLERS: dict[type, Callable[[RefWrites, Any], Record | None]] = {
+    ops.MoveLabel: RefWrites.label,
+    ops.SetAttrs: RefWrites.set_attrs,
+    ops.Fork: RefWrites.fork,
+    ops.Reset: RefWrites.reset,
+    ops.DeleteRef: RefWrites.remove,
+    ops.Restore: RefWrites.restore,
+    ops.DeleteDocument: RefWrites.delete,
+    ops.Check: RefWrites.check,
 }

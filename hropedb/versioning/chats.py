@@ -12,8 +12,9 @@ from hropedb.protocol.service import At
 from hropedb.rope.content import check_range
 from hropedb.rope.tree import RopeTree
 from hropedb.storage.records import Document, Record
+from hropedb.versioning.ancestry import Walk
 from hropedb.versioning.reading import Reads
-from hropedb.versioning.view import View, Walk
+from hropedb.versioning.view import View
 
 
 def check_is_chat(record: Record) -> Record:

@@ -1,26 +1,31 @@
-"""Contents in sorted order, where what shares the longest prefix with one lies next to it."""
+"""`match` and `prefix_tree`: in content order, a longest common prefix is with a neighbour."""
 
 import threading
 from array import array
 from bisect import bisect_left, insort
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import groupby, pairwise
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from hropedb import forking
 from hropedb.errors import CorruptionError
 from hropedb.protocol.service import At, Match, Sorted
-from hropedb.rope.content import Flat, Kind, mixed_kinds
+from hropedb.rope.content import KINDS, Flat, Kind, mixed_kinds
 from hropedb.rope.tree import RopeTree, Source, as_tree, kind_of_content
 from hropedb.storage import log, paging
-from hropedb.storage.records import Document, Ref
+from hropedb.storage.records import Document, Move, Ref
 from hropedb.versioning.view import View
 
-MAX_INDEXES = 16
+MAX_HEADS = 1_000_000
+"""In the indexes of one connection, at about 600 bytes each."""
 
+ReadTransaction: TypeAlias = Callable[[Callable[[View], Any]], Any]
+
+_HEADS_PER_EMPTY_INDEX = 4  # take as much memory
+_MOVES_WORTH_A_REBUILD = 4096
 _LOAD_BATCH = 1024
 _KEY_BYTES = 128
 _RANK_SPACING = 1 << 128
@@ -122,28 +127,42 @@ class _Head(NamedTuple):
 
 
 class _Index:
-    """The branch heads of one kind under one prefix, as of a position in the change log."""
+    """The branch heads of one kind under one prefix, sorted by content."""
 
     def __init__(self, prefix: str, kind: Kind) -> None:
         self.lock = threading.Lock()
         self._prefix, self._kind = prefix, kind
+        self.moved: deque[tuple[int, str, str]] = deque()
+        """The number, name and ref of each document that has moved since. A purge has no ref."""
+        self.counted_size = 0
         self._clear()
 
     def _clear(self) -> None:
-        self._position: int | None = None
+        self._is_built, self.size = False, 1
         self._order = _Order([])
         self._by_root: dict[bytes, list[_Head]] = {}
-        self._by_doc_number = defaultdict[int, dict[str, _Head]](dict)
+        self.by_doc_number = defaultdict[int, dict[str, _Head]](dict)
 
-    def match(self, view: View, tree: RopeTree) -> Match | None:
-        position, self._position = self._position, None  # if this is interrupted, start again
-        if position is not None:
-            # On PostgreSQL a move may reach the log only after gc has taken the old head's nodes.
-            with suppress(CorruptionError):
-                if self._catch_up(view, position):
-                    return self._closest(view, tree)
-        self._build(view)
-        return self._closest(view, tree)
+    def match(self, read_transaction: ReadTransaction, wanted: RopeTree | At) -> Match | None:
+        with self.lock:
+            # Both before the transaction begins, so that it sees all that the index has heard of.
+            moved = {self.moved.popleft() for _ in range(len(self.moved))}
+            is_built, self._is_built = self._is_built, False  # if this is interrupted, start again
+            updates = [moved] if is_built else []
+
+            def work(view: View) -> Match | None:
+                tree = view.tree_at(wanted) if isinstance(wanted, At) else wanted
+                # gc may have taken an old head's nodes, whose move the index has yet to hear of.
+                with suppress(CorruptionError):
+                    if updates:
+                        self._update(view, updates.pop())
+                        return self._closest(view, tree)
+                self._build(view)
+                return self._closest(view, tree)
+
+            found: Match | None = read_transaction(work)
+            self._is_built = True
+        return found
 
     def _closest(self, view: View, tree: RopeTree) -> Match | None:
         if not self._by_root:
@@ -157,51 +176,39 @@ class _Index:
         for doc in paging.documents(paging.within(view.reader), self._prefix):
             if doc.kind == self._kind:
                 for ref in view.live_refs(doc):
-                    self._note(view, doc, ref)
+                    self._add(view, doc, ref)
         self._order = _Order(sort_roots(view.source, self._by_root))
-        self._position = view.reader.last_position()
 
-    def _catch_up(self, view: View, position: int) -> bool:
-        """False if the log no longer tells the whole story, or building afresh is quicker."""
-        reader = view.reader
-        if (last := reader.last_position()) != position:
-            if position < log.floor(reader) or not 0 < last - position < 4096 + len(self._by_root):
-                return False
-            # All that is stale goes before anything is compared, since its nodes may be gone.
-            for name, branch in self._forget_moved(view, position):
-                doc = reader.document(name)
-                ref = doc and doc.kind == self._kind and reader.ref(doc, branch)
-                if doc and ref and (root := self._note(view, doc, ref)):
-                    self._order.add(view.source, root)
-        self._position = last
-        return True
+    def _update(self, view: View, moved: set[tuple[int, str, str]]) -> None:
+        # All that is stale goes before anything is compared, since its nodes may be gone.
+        for number, _, branch in moved:
+            heads = self.by_doc_number.get(number, {})
+            for name in heads.keys() & {branch} if branch else list(heads):
+                self._remove(heads.pop(name))
+            if not heads:
+                self.by_doc_number.pop(number, None)
+        for number, name, branch in moved:
+            doc = view.reader.document(name) if branch else None
+            is_wanted = doc and (doc.number, doc.kind) == (number, self._kind)
+            ref = doc and is_wanted and view.reader.ref(doc, branch)
+            if doc and ref and (root := self._add(view, doc, ref)):
+                self._order.add(view.source, root)
 
-    def _forget_moved(self, view: View, position: int) -> set[tuple[str, str]]:
-        moved = set()
-        for page in paging.changes(paging.within(view.reader), position):
-            for move in page:
-                if move.doc is None:
-                    for head in self._by_doc_number.pop(move.doc_number, {}).values():
-                        self._forget(head)
-                elif move.ref and move.doc.startswith(self._prefix):
-                    moved.add((move.doc, move.ref))
-                    if old := self._by_doc_number.get(move.doc_number, {}).pop(move.ref, None):
-                        self._forget(old)
-        return moved
-
-    def _note(self, view: View, doc: Document, ref: Ref) -> bytes | None:
+    def _add(self, view: View, doc: Document, ref: Ref) -> bytes | None:
         """Returns the head's root, if no other head has it."""
         if ref.is_tag or ref.snapshot is None:
             return None
         root = bytes.fromhex(view.head(doc, ref).fingerprint)
         head = _Head(doc.name, ref.name, ref.snapshot, root)
-        self._by_doc_number[doc.number][ref.name] = head
+        self.by_doc_number[doc.number][ref.name] = head
+        self.size += 1
         insort(holders := self._by_root.setdefault(root, []), head)
         return root if len(holders) == 1 else None
 
-    def _forget(self, head: _Head) -> None:
+    def _remove(self, head: _Head) -> None:
         holders = self._by_root[head.root]
         del holders[bisect_left(holders, head)]
+        self.size -= 1
         if not holders:
             del self._by_root[head.root]
             self._order.remove(head.root)
@@ -222,7 +229,10 @@ def match_document(
 
 
 class Heads:
-    """Thread-safe. It keeps an index for each of the prefixes and kinds last asked about."""
+    """An index for each prefix and kind asked about, up to `MAX_HEADS` heads in all. Thread-safe.
+
+    The log is read once for all of them, and each is told only of the moves under its prefix.
+    """
 
     def __init__(self) -> None:
         self.reset_after_fork()
@@ -230,34 +240,78 @@ class Heads:
 
     def reset_after_fork(self) -> None:
         self._lock = threading.Lock()
-        self._indexes = OrderedDict[tuple[str, Kind], _Index]()
+        self._forget_all(0)
 
-    def _index(self, prefix: str, kind: Kind) -> _Index:
+    def _forget_all(self, position: int) -> None:
+        self._indexes = OrderedDict[tuple[str, Kind], _Index]()  # least recently used first
+        self._prefix_lengths: set[int] = set()
+        self._position, self._size = position, 0
+
+    def _follow_log(self, view: View) -> None:
+        """Starts afresh if gc has dropped unread entries, or if that is less work."""
+        reader = view.reader
+        if (last := reader.last_position()) == self._position:
+            return
+        most = _MOVES_WORTH_A_REBUILD + self._size
+        if not (self._indexes and log.is_whole_since(reader, self._position)):
+            self._forget_all(last)
+            return
+        for page in paging.changes(paging.within(reader), self._position):
+            if (most := most - len(page)) < 0:
+                self._forget_all(last)
+                return
+            for move in page:
+                self._tell_indexes(move)
+        self._position = last
+
+    def _tell_indexes(self, move: Move) -> None:
+        if move.doc is None:
+            # One that is being built has yet to list its documents.
+            told = [
+                key
+                for key, index in self._indexes.items()
+                if move.doc_number in index.by_doc_number or index.lock.locked()
+            ]
+        else:
+            lengths = self._prefix_lengths if move.ref and not move.is_tag else ()
+            told = list({(move.doc[:length], kind) for length in lengths for kind in KINDS})
+        for key in told:
+            if index := self._indexes.get(key):
+                index.moved.append((move.doc_number, move.doc or "", move.ref if move.doc else ""))
+                if len(index.moved) > _MOVES_WORTH_A_REBUILD + index.size:
+                    self._size -= self._indexes.pop(key).counted_size
+
+    def _index(self, read_transaction: ReadTransaction, prefix: str, kind: Kind) -> _Index:
         with self._lock:
+            read_transaction(self._follow_log)
             index = self._indexes.pop((prefix, kind), None) or _Index(prefix, kind)
             self._indexes[prefix, kind] = index
-            if len(self._indexes) > MAX_INDEXES:
-                self._indexes.popitem(last=False)
+            self._prefix_lengths.add(len(prefix))
             return index
 
+    def _count(self, key: tuple[str, Kind], index: _Index) -> None:
+        """Notes an index's size, and drops the least recently used ones if there is too much."""
+        with self._lock:
+            if self._indexes.get(key) is index:
+                size = index.size + _HEADS_PER_EMPTY_INDEX
+                self._size, index.counted_size = self._size + size - index.counted_size, size
+            while self._size > MAX_HEADS and len(self._indexes) > 1:
+                self._size -= self._indexes.popitem(last=False)[1].counted_size
+
     def match(
-        self,
-        read_transaction: Callable[[Callable[[View], Any]], Any],
-        content: "Flat | RopeTree | At",
-        prefix: str,
+        self, read_transaction: ReadTransaction, content: "Flat | RopeTree | At", prefix: str
     ) -> Match | None:
         """Of equally good heads, the first by content, then by document, then by branch."""
         wanted: RopeTree | At
         if isinstance(content, At):
             record = read_transaction(lambda view: view.resolve(content))
-            wanted, kind = At(record.doc, record.id), record.kind
+            wanted, kind = (
+                At(record.doc, record.id, content.as_of_us and record.time_us),
+                record.kind,
+            )
         else:
             wanted = as_tree(content, kind := kind_of_content(content))
-        index = self._index(prefix, kind)
-
-        def work(view: View) -> Match | None:
-            return index.match(view, view.tree_at(wanted) if isinstance(wanted, At) else wanted)
-
-        with index.lock:  # before the transaction begins, so that no view is older than the index
-            found: Match | None = read_transaction(work)
+        index = self._index(read_transaction, prefix, kind)
+        found = index.match(read_transaction, wanted)
+        self._count((prefix, kind), index)
         return found

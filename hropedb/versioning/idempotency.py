@@ -4,11 +4,13 @@ from array import array
 from collections.abc import Sequence
 from dataclasses import fields
 from hashlib import sha256
+from typing import Any
 
 import msgpack
 
 from hropedb.errors import ConflictError
-from hropedb.protocol.operations import Operation
+from hropedb.protocol.operations import Check, Operation
+from hropedb.protocol.times import encode_time
 from hropedb.rope.content import to_bytes
 from hropedb.rope.tree import RopeTree
 from hropedb.storage import paging
@@ -18,6 +20,7 @@ from hropedb.storage.upload import Staged
 
 KEY_LIFE_US = 24 * 3600 * 1_000_000
 
+_NAMED_SNAPSHOTS = 5
 _STORED_NAMES = {"remove": "Remove", "delete": "Delete"}
 """A stored digest has the name of each operation's class, as it was in release 1."""
 
@@ -25,7 +28,7 @@ _STORED_NAMES = {"remove": "Remove", "delete": "Delete"}
 def _plain(value: object) -> object:
     if isinstance(value, Operation):
         name = _STORED_NAMES.get(value.wire_name) or type(value).__name__
-        return [name, *(getattr(value, field.name) for field in fields(value))]
+        return [name, *(getattr(value, f.name) for f in fields(value) if f.name != "caller")]
     if isinstance(value, RopeTree | Staged):
         return {"tree": (value if isinstance(value, RopeTree) else value.tree).fingerprint}
     if isinstance(value, array):
@@ -39,18 +42,34 @@ def lock_name(key: bytes) -> str:
     return KEY_LOCK + key.hex()
 
 
+def _digest(operations: Sequence[Operation]) -> bytes:
+    request = msgpack.packb(
+        list(operations),
+        default=_plain,
+        strict_types=True,
+        unicode_errors="surrogatepass",
+        buf_size=1024,
+    )
+    return sha256(request).digest()[:20]
+
+
+def _landed(time_us: int, results: list[Any]) -> str:
+    ids = list(dict.fromkeys(result[1].hex() for result in results if result))
+    shown = ", ".join(ids[:_NAMED_SNAPSHOTS]) + (", ..." if len(ids) > _NAMED_SNAPSHOTS else "")
+    return f"at {encode_time(time_us)}" + (f", with the snapshots {shown}" if ids else "")
+
+
 class Receipt:
+    """What a commit with a key leaves behind, by which a repeat of it is recognised.
+
+    A commit's checks are left out of that: they hold the heads that a transaction has read, which
+    are the very ones that its first try has moved.
+    """
+
     def __init__(self, key: str, operations: Sequence[Operation]) -> None:
         self._operations = operations
         self.key = sha256(key.encode()).digest()[:20]
-        request = msgpack.packb(
-            list(operations),
-            default=_plain,
-            strict_types=True,
-            unicode_errors="surrogatepass",
-            buf_size=1024,
-        )
-        self._digest = sha256(request).digest()[:20]
+        self._digest = _digest([op for op in operations if type(op) is not Check])
 
     def replay(self, reader: Reader) -> list[Record | None] | None:
         """The results of the first try, if there was one and no purge has taken them."""
@@ -60,8 +79,14 @@ class Receipt:
         time_us, digest, results = unpack(stored, "an idempotency key")
         if now_us() - time_us > KEY_LIFE_US:
             return None
-        if digest != self._digest:
-            raise ConflictError("that idempotency key was used for another write")
+        if digest == self._digest:
+            remaining = iter(results)
+            results = [None if type(op) is Check else next(remaining) for op in self._operations]
+        elif digest != _digest(self._operations):  # as release 1 stored it
+            raise ConflictError(
+                "that idempotency key was used for another write, which has landed "
+                f"{_landed(time_us, results)}. This one has changed nothing"
+            )
         records: list[Record | None] = []
         purged = 0
         for op, result in zip(self._operations, results, strict=True):
@@ -78,7 +103,9 @@ class Receipt:
 
     def keep(self, writer: Writer, records: list[Record | None]) -> None:
         results = []
-        for record in records:
+        for op, record in zip(self._operations, records, strict=True):
+            if type(op) is Check:
+                continue
             doc = record and writer.document(record.doc)
             results.append((doc.number, bytes.fromhex(record.id)[:16]) if record and doc else None)
         writer.set_value(Space.IDEMPOTENCY, self.key, pack((now_us(), self._digest, results)))

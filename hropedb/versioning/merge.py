@@ -8,11 +8,14 @@ from hropedb.errors import Conflict, MergeConflictError
 from hropedb.rope.content import decode
 from hropedb.rope.tree import Builder, RopeTree
 from hropedb.storage.records import Document, Record
+from hropedb.versioning.ancestry import Walk, merge_bases
 from hropedb.versioning.diff import merge_hunks
+from hropedb.versioning.patching import apply_isolated_hunks
 from hropedb.versioning.three_way import ContentRange, ThreeWayHunk, three_way_hunks, unit_of
-from hropedb.versioning.view import View, Walk, merge_bases
+from hropedb.versioning.view import View
 
 _MAX_BASE_MERGES = 128
+_FAR_AHEAD_SNAPSHOTS = 24
 _DISPUTED_LINE = b"(the merge bases disagree here)\n"
 _DISPUTED_TOKEN = b"\xff\xff\xff\xff"
 
@@ -28,7 +31,10 @@ def merge_snapshots(
     """`admit_report` is given the bytes of a conflict's report, unread, and may refuse them."""
     our_tree = view.tree(ours)
     base = _Ancestry(view, doc).as_one(bases, [ours], theirs)
-    pieces = list(_merge(base, our_tree, view.tree(theirs)))
+    their_tree, is_far_ahead = view.tree(theirs), _is_far_ahead(view, doc, ours, bases)
+    if is_far_ahead and (patched := apply_isolated_hunks(base, our_tree, their_tree)) is not None:
+        return patched
+    pieces = list(_merge(base, our_tree, their_tree))
     if not (count := sum(isinstance(piece, ThreeWayHunk) for piece in pieces)):
         return _build(our_tree, pieces)
     regions = _regions(our_tree, pieces, admit_report)
@@ -37,6 +43,16 @@ def merge_snapshots(
     places = f"at {where}" if count == 1 else f"in {count:,} places, first at {where}"
     message = f"the two sides of the merge of {doc.name!r} conflict {places}"
     raise MergeConflictError(message, regions, ours.id, theirs.id)
+
+
+def _is_far_ahead(view: View, doc: Document, ours: Record, bases: list[Record]) -> bool:
+    """Whether ours has so many snapshots since the one base that its diff may well be long."""
+    for _ in range(_FAR_AHEAD_SNAPSHOTS):
+        parent = view.reader.snapshot(doc, ours.parents[0]) if ours.parents else None
+        if not parent or parent.time_us < bases[0].time_us:
+            return False
+        ours = parent
+    return len(bases) == 1
 
 
 def _merge(
@@ -127,7 +143,7 @@ class _Ancestry:
         return {record.fingerprint for record in since if set(record.parents) == ids}
 
     def _bases(self, one: Record, other: Record) -> list[Record]:
-        return merge_bases(self._view.reader, self._doc, one.id, other.id)
+        return merge_bases(self._view.reader, self._doc, one, other)
 
     def _common(self, merged: list[Record], base: Record) -> list[Record]:
         """The merge bases of `base` and a merge of the others."""

@@ -1,14 +1,14 @@
 """Which branches, moves and snapshots gc drops. The nodes follow from that, a layer down.
 
-The roots are the heads, the tags, and the heads that a reset or a deletion left behind within the
-undo window. Each keeps its whole history, or as much of it as the document's rule says.
+The roots are the heads, the tags, all that labels have named, and the heads that a reset or a
+deletion left behind within the undo window. Each keeps its whole history, or as much of it as
+the document's rule says.
 """
 
-from array import array
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 
 from hropedb.errors import CorruptionError
 from hropedb.protocol.service import GcReport, Retention
@@ -17,8 +17,19 @@ from hropedb.storage.backend import Backend, Reader, Writer
 from hropedb.storage.nodes import Nodes
 from hropedb.storage.records import NO_NOTE, Document, Ref, now_us
 from hropedb.storage.scratch import Scratch
-from hropedb.versioning import expiring, idempotency, orphans
-from hropedb.versioning.apply import delete_if_bare
+from hropedb.versioning import (
+    attributes,
+    document_rows,
+    erasing,
+    expiring,
+    feed,
+    idempotency,
+    labels,
+    orphans,
+)
+from hropedb.versioning.ancestry import Walk
+from hropedb.versioning.expiry import prepare_to_expire
+from hropedb.versioning.refs import delete_if_bare
 from hropedb.versioning.retention import (
     DEFAULT_UNDO_WINDOW,
     MICROSECOND,
@@ -26,7 +37,6 @@ from hropedb.versioning.retention import (
     load_rules,
     rule_for,
 )
-from hropedb.versioning.view import Walk
 
 _KEPT, _KEPT_WITH_ANCESTORS = b"k", b"a"
 
@@ -66,8 +76,8 @@ class _Survivors:
         head = ref.time_us < max(map(self._ago, spans)) and reader.snapshot(self.doc, ref.snapshot)
         return bool(head and head.note.author == RECORDING_AUTHOR)
 
-    def __contains__(self, key: str) -> bool:
-        return key[:32].encode() in self._marks
+    def __contains__(self, key: object) -> bool:
+        return str(key)[:32].encode() in self._marks
 
     def mark(self, reader: Reader, without_idle: bool = False) -> None:
         for ref in paging.refs(paging.within(reader), self.doc):
@@ -82,8 +92,9 @@ class _Survivors:
                         f"gc stopped, since the head of {ref.name!r} of {self.doc.name!r} is "
                         "missing: run verify"
                     )
-            for abandoned in self._abandoned_heads(reader, ref, since_us):
-                self._mark_from(reader, abandoned)
+            named = labels.ever_named(reader, self.doc, ref)
+            for earlier in chain(named, self._abandoned_heads(reader, ref, since_us)):
+                self._mark_from(reader, earlier)
             self._marks.put(seen, b"%d" % ref.time_us)
 
     def _abandoned_heads(self, reader: Reader, ref: Ref, since_us: int) -> Iterator[str]:
@@ -147,10 +158,12 @@ class _Pruner:
         )
         for keys in paging.snapshot_keys(self._backend.read, doc) if survivors.met_gap else ():
             self._backend.read(partial(survivors.check_others, keys=keys))
-        for keys in paging.snapshot_keys(self._backend.read, doc):
-            self._drop_snapshots(survivors, [key for key in keys if key not in survivors])
         if not self._dry_run:
             self._forget_moves(survivors)
+        for keys in paging.snapshot_keys(self._backend.read, doc):
+            self._drop_snapshots(survivors, [key for key in keys if key not in survivors])
+        if doc.kind is None and not self._dry_run:
+            self._backend.write(partial(_forget_if_bare, doc=doc), [doc.name])
 
     def _expire_branches(self, survivors: _Survivors) -> None:
         doc = survivors.doc
@@ -180,6 +193,7 @@ class _Pruner:
             survivors.mark(writer)
             if dead := [key for key in keys if key not in survivors]:
                 writer.drop_snapshots(doc, dead)
+                document_rows.drop_of_snapshots(writer, doc.number, dead)
                 writer.log_prune(doc, now_us())
             return len(dead)
 
@@ -198,32 +212,25 @@ class _Pruner:
             if writer.ref(doc, ref.name) == ref:
                 log.raise_floor(writer, writer.moves(doc, ref.name, None, 1)[0].position)
                 writer.drop_ref(doc, ref.name)
-
-        def forget_document(writer: Writer) -> None:
-            is_bare = writer.document(doc.name) == doc and not writer.refs(doc, "", 1)
-            if is_bare and not pins.is_document_pinned(
-                writer, doc.name
-            ):  # else a sync is filling it
-                writer.drop_document(doc)
-                writer.log_prune(doc, now_us())
+                document_rows.drop_of_ref(writer, doc.number, ref.name)
 
         for ref in paging.refs(read, doc):
-            if ref.snapshot is None and ref.time_us <= survivors.undo_from_us:
+            is_live = ref.snapshot or (ref.name == attributes.REF and doc.kind)
+            if not is_live and ref.time_us <= survivors.undo_from_us:
                 self._backend.write(partial(forget_ref, ref=ref), [doc.name])
             else:
-                moves = paging.moves(read, doc, ref.name)
-                expired = (
-                    move.position for move in moves if move.time_us <= survivors.undo_from_us
+                expired = prepare_to_expire(
+                    self._backend, doc, ref.name, survivors.undo_from_us, survivors
                 )
-                self._forget(array("q", islice(expired, 1, None))[::-1], [doc.name])
-        if doc.kind is None:
-            self._backend.write(forget_document, [doc.name])
+                self._forget(expired, [doc.name])
 
     def _forget_prunes(self) -> None:
         before_us = now_us() - DEFAULT_UNDO_WINDOW // MICROSECOND
         for page in paging.changes(self._backend.read, 0):
             old = [move for move in page if move.time_us < before_us]
-            self._forget([move.position for move in old if move.action == "prune"], [])
+            if prunes := [move for move in old if move.action == "prune"]:
+                self._backend.write(partial(feed.expire_purges, entries=prunes))
+                self._forget([move.position for move in prunes], [])
             if not old:
                 return
 
@@ -238,3 +245,10 @@ class _Pruner:
             self._backend.write(
                 partial(forget, page=positions[start : start + paging.PAGE_SIZE]), locks
             )
+
+
+def _forget_if_bare(writer: Writer, doc: Document) -> None:
+    is_bare = writer.document(doc.name) == doc and not writer.refs(doc, "", 1)
+    if is_bare and not pins.is_document_pinned(writer, doc.name):  # else a sync is filling it
+        erasing.drop_document(writer, doc)
+        writer.log_prune(doc, now_us())

@@ -32,7 +32,7 @@ _ROOTS = _SMALL_CONTENTS = 256
 
 def _resolve_places(nodes: Nodes, reader: Reader, places: Places) -> list[Record]:
     view = View(reader, nodes)
-    return [view.find(view.document(doc), ref) for doc, ref in places]
+    return [view.resolve_in(view.document(doc, even_deleted=True), ref) for doc, ref in places]
 
 
 class Reads:

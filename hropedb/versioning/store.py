@@ -2,21 +2,31 @@
 
 import re
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from functools import partial
 from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from hropedb import forking, limits
-from hropedb.errors import InvalidInputError, NotFoundError
-from hropedb.protocol.checks import check_count, check_label, check_name, check_ref_name
+from hropedb.errors import InvalidInputError
+from hropedb.protocol.checks import (
+    check_count,
+    check_label,
+    check_name,
+    check_position,
+    check_ref_name,
+)
 from hropedb.protocol.operations import Operation
 from hropedb.protocol.service import (
     At,
     Changes,
     Checkout,
+    DocEntry,
     DocInfo,
     GcReport,
+    HeadsPage,
     Match,
+    Order,
     Page,
     Query,
     Retention,
@@ -28,14 +38,19 @@ from hropedb.protocol.service import (
 from hropedb.rope.content import Edit, Flat
 from hropedb.rope.tree import RopeTree
 from hropedb.storage import open_backend
-from hropedb.storage.backend import Backend
+from hropedb.storage.backend import Backend, Reader
+from hropedb.storage.bounded_cache import BoundedCache
 from hropedb.storage.nodes import Nodes
 from hropedb.storage.paths import user_path
-from hropedb.storage.records import Move, Record, Ref
-from hropedb.versioning import chats
+from hropedb.storage.records import Document, Move, Record, Ref
+from hropedb.versioning import attributes, authorship, chats, erasing, feed, protected_labels
+from hropedb.versioning.ancestry import Walk
+from hropedb.versioning.checkouts import check_out_each
 from hropedb.versioning.reading import Reads
+from hropedb.versioning.ref_lists import RefLists
+from hropedb.versioning.scope import Scope
 from hropedb.versioning.streaming import open_stream
-from hropedb.versioning.view import View, Walk
+from hropedb.versioning.view import View
 
 if TYPE_CHECKING:
     from hropedb.catalog import Catalog
@@ -58,10 +73,18 @@ def _whole_blocks(length: int, block_size: int) -> int:
     return length - length % check_count(block_size, "block_size", 1)
 
 
-def _position(cursor: str) -> int:
-    if not (cursor.isascii() and cursor.isdigit() and len(cursor) < 15):
-        raise InvalidInputError("that cursor is not one of this listing")
-    return int(cursor)
+def _documents(
+    prefix: str, also_doc: str, cursor: str | None, limit: int
+) -> Callable[[Reader], Page[Document]]:
+    """Checks the arguments of a page by name, and returns what reads it."""
+    scope = Scope(check_label(prefix, "the prefix"), also_doc)
+    after, size = check_label(cursor or "", "the cursor"), _page_size(limit)
+
+    def read(reader: Reader) -> Page[Document]:
+        found = scope.documents(reader, after, size)
+        return Page(found, found[-1].name if len(found) == size else None)
+
+    return read
 
 
 def _frontier(cursor: str) -> list[str]:
@@ -77,6 +100,8 @@ class Store:
         self.backend = backend
         self.nodes = Nodes()
         self._reads = Reads(backend, self.nodes)
+        self._ref_lists = RefLists(may_remember=backend.single_writer)
+        self._first_pages = BoundedCache[object, tuple[int, list[str]]](256)
 
     @forking.lazy
     def committer(self) -> "Committer":
@@ -191,11 +216,84 @@ class Store:
             lambda view: view.ref(view.document(doc), check_ref_name(name))
         )
 
-    def docs(self, prefix: str = "", cursor: str | None = None, limit: int = 100) -> Page[DocInfo]:
-        prefix, after = check_label(prefix, "the prefix"), check_label(cursor or "", "the cursor")
-        found = self.backend.read(lambda reader: reader.documents(prefix, after, _page_size(limit)))
-        live = [DocInfo(doc.name, doc.kind) for doc in found if doc.kind]
-        return Page(live, found[-1].name if len(found) == limit else None)
+    def docs(
+        self,
+        prefix: str = "",
+        cursor: str | None = None,
+        limit: int = 100,
+        where: str | None = None,
+        order: Order = "name",
+        deleted: bool = False,
+        also_doc: str = "",
+    ) -> Page[DocInfo]:
+        if where or deleted or order != "name":
+            entries, cursor = self.list_docs(prefix, cursor, limit, where, order, deleted, also_doc)
+            return Page([DocInfo(*entry[:2]) for entry in entries], cursor)
+        found, cursor = self.backend.read(_documents(prefix, also_doc, cursor, limit))
+        return Page([DocInfo(doc.name, doc.kind) for doc in found if doc.kind], cursor)
+
+    def list_docs(
+        self,
+        prefix: str = "",
+        cursor: str | None = None,
+        limit: int = 100,
+        where: str | None = None,
+        order: Order = "name",
+        deleted: bool = False,
+        also_doc: str = "",
+    ) -> Page[DocEntry]:
+        from hropedb.versioning.listing import Listing
+
+        asked = (
+            Scope(check_label(prefix, "the prefix"), also_doc),
+            where,
+            deleted,
+            _page_size(limit),
+        )
+        if order == "updated":
+            self.backend.settle_log()
+        return self.backend.read(
+            lambda r: Listing(r, *asked).page(order, cursor, self._first_pages)
+        )
+
+    def attrs(self, doc: str) -> str:
+        return self.read_transaction(lambda v: attributes.load(v.reader, v.document(doc)).text)
+
+    def written_by(self, at: At) -> str | None:
+        def work(view: View) -> str | None:
+            doc = view.document(at.doc, even_deleted=True)
+            return authorship.token_of_snapshot(view.reader, doc, view.resolve(at).id)
+
+        return self.read_transaction(work)
+
+    def erase(
+        self, prefix: str, dry_run: bool = False, cursor: str | None = None, limit: int = 1000
+    ) -> Page[str]:
+        asked = (
+            Scope.of_segments(prefix),
+            check_label(cursor or "", "the cursor"),
+            _page_size(limit),
+        )
+        names = erasing.erase(self.backend, *asked, dry_run)
+        if len(names) == limit:
+            return Page(names, names[-1])
+        location = self.backend.catalog_location
+        if (
+            (names or cursor)
+            and not dry_run
+            and (not isinstance(location, Path) or location.exists())
+        ):
+            self.update_catalog()
+        return Page(names, None)
+
+    def protected_labels(self) -> dict[str, list[str]]:
+        return self.backend.read(protected_labels.load)
+
+    def protect_label(self, name: str, prefix: str = "", protected: bool = True) -> None:
+        protect = partial(
+            protected_labels.protect, name=name, prefix=prefix, is_protected=protected
+        )
+        self.backend.write(protect, [protected_labels.LOCK])
 
     def heads(
         self,
@@ -204,32 +302,29 @@ class Store:
         as_of_us: int | None = None,
         cursor: str | None = None,
         limit: int = 100,
-    ) -> Page[Record]:
-        prefix, after = check_label(prefix, "the prefix"), check_label(cursor or "", "the cursor")
+        deleted_tags: bool = False,
+        also_doc: str = "",
+    ) -> HeadsPage:
+        documents = _documents(prefix, also_doc, cursor, limit)
         check_name(ref, "the ref")
 
-        def work(view: View) -> Page[Record]:
-            found, records = view.reader.documents(prefix, after, _page_size(limit)), []
-            for doc in found:
-                with suppress(NotFoundError):
-                    if doc.kind:
-                        records.append(view.find(doc, ref, as_of_us))
-            return Page(records, found[-1].name if len(found) == limit else None)
+        def work(view: View) -> HeadsPage:
+            docs, following = documents(view.reader)
+            page = check_out_each(view, docs, ref, as_of_us, deleted_tags)
+            return page._replace(cursor=following)
 
         return self.read_transaction(work)
 
-    def refs(self, doc: str, cursor: str | None, limit: int) -> Page[Ref]:
-        after = check_label(cursor or "", "the cursor")
-        found = self.read_transaction(
-            lambda view: view.reader.refs(view.document(doc), after, _page_size(limit))
-        )
-        live = [ref for ref in found if ref.snapshot]
-        return Page(live, found[-1].name if len(found) == limit else None)
+    def refs(
+        self, doc: str, cursor: str | None, limit: int, is_tag: bool | None = None
+    ) -> Page[Ref]:
+        asked = is_tag, check_label(cursor or "", "the cursor"), _page_size(limit)
+        return self.read_transaction(lambda view: self._ref_lists.page(view, doc, *asked))
 
     def log(self, at: At, cursor: str | None = None, limit: int = 100) -> Page[Record]:
         def work(view: View) -> Page[Record]:
             start = [view.resolve(at).id] if cursor is None else _frontier(cursor)
-            walk = Walk(view.reader, view.document(at.doc), start)
+            walk = Walk(view.reader, view.document(at.doc, even_deleted=True), start)
             return Page(list(islice(walk, _page_size(limit))), ".".join(walk.frontier) or None)
 
         return self.read_transaction(work)
@@ -237,25 +332,22 @@ class Store:
     def moves(
         self, doc: str, ref: str = "main", cursor: str | None = None, limit: int = 100
     ) -> Page[Move]:
-        def work(view: View) -> list[Move]:
-            before = None if cursor is None else _position(cursor)
+        def work(view: View) -> Page[Move]:
             document = view.document(doc, even_deleted=True)
-            return view.reader.moves(document, check_ref_name(ref), before, _page_size(limit))
+            return feed.moves_of(view.reader, document, check_ref_name(ref), cursor, limit)
 
-        found = self.read_transaction(work)
-        if not found and cursor is None:
-            raise NotFoundError(f"{doc!r} has no branch or tag {ref!r}")
-        return Page(found, str(found[-1].position) if len(found) == limit else None)
+        _page_size(limit)
+        return self.read_transaction(work)
 
-    def changes(self, prefix: str = "", after: int | None = None, limit: int = 100) -> Changes:
+    def changes(
+        self, prefix: str = "", after: int | None = None, limit: int = 100, attrs: bool = False
+    ) -> Changes:
         check_label(prefix, "the prefix")
         self.backend.settle_log()
         if after is None:
             return Changes([], self.backend.read(lambda reader: reader.last_position()))
-        position = _position(str(after))
-        found = self.backend.read(lambda reader: reader.changes(position, _page_size(limit)))
-        wanted = [move for move in found if move.ref and (move.doc or "").startswith(prefix)]
-        return Changes(wanted, found[-1].position if found else position)
+        asked = prefix, check_position(str(after)), _page_size(limit), attrs
+        return self.backend.read(lambda reader: feed.read_changes(reader, *asked))
 
     def search(self, query: Query, cursor: str | None = None, limit: int = 100) -> Page[Record]:
         from hropedb.catalog.search import Search
@@ -305,6 +397,7 @@ class Store:
         return collect_garbage(self.backend, self.nodes, dry_run)
 
     def compact(self) -> None:
+        feed.blank_purged_names(self.backend)
         self._catalog.compact(self.backend.compact)
 
     def backup(self, folder: str) -> None:

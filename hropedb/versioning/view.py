@@ -1,20 +1,21 @@
 """One transaction's view of a store: from names to snapshots, and from snapshots to trees."""
 
-import heapq
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 
 from hropedb.errors import CorruptionError, InvalidInputError, NotFoundError
-from hropedb.protocol.checks import check_name, is_id
+from hropedb.protocol.checks import check_name, is_id, split_ancestor
 from hropedb.protocol.service import At
 from hropedb.rope.tree import RopeTree, Source
 from hropedb.storage import paging
 from hropedb.storage.backend import Reader
 from hropedb.storage.nodes import Nodes
 from hropedb.storage.records import Document, Record, Ref
+from hropedb.versioning import labels
+from hropedb.versioning.as_of import ForgottenError, first_parent_as_of, snapshot_as_of
 
 
 class View:
-    """Its trees can be read only while the transaction lasts."""
+    """Looks names up in a transaction. The trees that it gives are valid until that ends."""
 
     __slots__ = ("_nodes", "_source", "_uncommitted", "reader")
 
@@ -58,15 +59,28 @@ class View:
         return record
 
     def resolve(self, at: At) -> Record:
-        return self.find(self.document(at.doc), at.ref, at.as_of_us)
+        return self.resolve_in(self.document(at.doc, even_deleted=True), at.ref, at.as_of_us)
+
+    def resolve_in(self, doc: Document, ref: str, as_of_us: int | None = None) -> Record:
+        """Of a deleted document, only its past can be read, and all of it if it has labels."""
+        if not doc.kind and as_of_us is None and not labels.names(self.reader, doc):
+            raise NotFoundError(f"there is no document {doc.name!r}")
+        return self.find(doc, ref, as_of_us)
 
     def find(self, doc: Document, ref: str, as_of_us: int | None = None) -> Record:
+        """`ref` is a branch, tag, label, id or the start of an id, and may end in `~N`."""
         if ref != "main" and is_id(ref):
             record = self._by_id(doc, ref.lower())
-            return record if as_of_us is None else self._first_parent_at(doc, record, as_of_us, ref)
+            if as_of_us is None:
+                return record
+            return first_parent_as_of(self.reader, doc, record, as_of_us, ref)
+        if "~" in ref and (split := split_ancestor(ref)):
+            named = self.reader.ref(doc, ref)
+            if not named or (as_of_us is None and not named.snapshot):
+                return self._ancestor(doc, self.find(doc, split[0], as_of_us), *split)
         if as_of_us is None:
             return self.head(doc, self.ref(doc, ref))
-        return self._as_of(doc, ref, as_of_us)
+        return snapshot_as_of(self.reader, doc, ref, as_of_us)
 
     def _by_id(self, doc: Document, prefix: str) -> Record:
         keys = [prefix] if len(prefix) >= 32 else self.reader.snapshot_keys(doc, prefix, "", 2)
@@ -77,89 +91,12 @@ class View:
             raise NotFoundError(f"{doc.name!r} has no snapshot {prefix}")
         return record
 
-    def _as_of(self, doc: Document, ref: str, time_us: int) -> Record:
-        """By the log of moves, and where that has expired, by first parents."""
-        move = None
-        for move in paging.moves(paging.within(self.reader), doc, ref):
-            if move.time_us <= time_us:
-                break
-        if move is None:
-            raise NotFoundError(f"{doc.name!r} has no branch or tag {ref!r}")
-        if move.snapshot is None or (move.action == "create" and move.time_us > time_us):
-            raise NotFoundError(f"{ref!r} of {doc.name!r} did not exist at that time")
-        record = self._by_id(doc, move.snapshot)
-        return (
-            record if move.time_us <= time_us else self._first_parent_at(doc, record, time_us, ref)
-        )
-
-    def _first_parent_at(self, doc: Document, record: Record, time_us: int, ref: str) -> Record:
-        while record.time_us > time_us:
-            parent = self.reader.snapshot(doc, record.parents[0]) if record.parents else None
-            if parent is None:
-                raise NotFoundError(f"{ref!r} of {doc.name!r} has no snapshot that old")
+    def _ancestor(self, doc: Document, record: Record, ref: str, steps: int) -> Record:
+        for step in range(steps):
+            wanted = f"{ref}~{steps}"
+            if not record.parents:
+                raise NotFoundError(f"there is no {wanted!r}: the first snapshot is {ref}~{step}")
+            if not (parent := self.reader.snapshot(doc, record.parents[0])):
+                raise ForgottenError(f"there is no {wanted!r}: retention has dropped it")
             record = parent
         return record
-
-
-class Walk:
-    """Snapshots and all their ancestors, newest first, each once. It stops at a pruned parent.
-
-    A child is always later than its parents, so only the frontier need be remembered.
-    """
-
-    def __init__(self, reader: Reader, doc: Document, start: Iterable[str]) -> None:
-        self._reader, self._doc = reader, doc
-        self._heap: list[tuple[int, str, Record]] = []
-        self._queued: set[str] = set()
-        self.met_gap = False
-        self.add(start)
-
-    def add(self, ids: Iterable[str]) -> None:
-        for snapshot in ids:
-            if snapshot in self._queued:
-                continue
-            if found := self._reader.snapshot(self._doc, snapshot):
-                self._queued.add(found.id)
-                heapq.heappush(self._heap, (-found.time_us, found.id, found))
-            else:
-                self.met_gap = True
-
-    @property
-    def frontier(self) -> list[str]:
-        return sorted(self._queued)
-
-    def __bool__(self) -> bool:
-        return bool(self._heap)
-
-    def __contains__(self, snapshot: str) -> bool:
-        """Whether it is in the frontier."""
-        return snapshot in self._queued
-
-    def pop(self) -> Record:
-        """The next snapshot. Its parents follow only if the caller adds them."""
-        record = heapq.heappop(self._heap)[2]
-        self._queued.remove(record.id)
-        return record
-
-    def __iter__(self) -> Iterator[Record]:
-        while self:
-            record = self.pop()
-            self.add(record.parents)
-            yield record
-
-
-def merge_bases(reader: Reader, doc: Document, a: str, b: str) -> list[Record]:
-    """The common ancestors that are no ancestor of another, newest first. Either may be one."""
-    of_a, of_b, below_a_base = 1, 2, 4
-    marks = {a: of_a, b: of_b} if a != b else {a: of_a | of_b}
-    walk, bases = Walk(reader, doc, marks), []
-    while any(not marks[snapshot] & below_a_base for snapshot in walk.frontier):
-        record = walk.pop()
-        mark = marks.pop(record.id)
-        if mark == of_a | of_b:
-            bases.append(record)
-            mark |= below_a_base
-        for parent in record.parents:
-            marks[parent] = marks.get(parent, 0) | mark
-        walk.add(record.parents)
-    return bases

@@ -105,7 +105,7 @@ def test_a_deleted_document_can_come_back_and_a_purged_one_can_not(db):
     with pytest.raises(InvalidInputError, match="mixed kinds"):
         db.branch("doc").reset(snap.id)
     db.delete("doc", purge=True)
-    assert list(db.changes()) == []
+    assert [(move.doc, move.is_purge) for move in db.changes()] == [("doc", True)]
     with pytest.raises(NotFoundError):
         db.restore("doc")
 

@@ -280,9 +280,9 @@ def data(folder):
 
 def test_a_newer_format_is_refused_by_name(folder, data):
     with lmdb.open(str(folder)) as env, env.begin(write=True) as txn:
-        txn.put(b"hropedb", b"2")
+        txn.put(b"hropedb", b"3")
     before = data.read_bytes()
-    with pytest.raises(InvalidInputError, match="format 2"):
+    with pytest.raises(InvalidInputError, match="format 3"):
         hropedb.connect(folder)
     assert data.read_bytes() == before
 

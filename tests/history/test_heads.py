@@ -83,7 +83,7 @@ def test_a_child_of_fork_does_not_wait_for_its_parents_lock(embedded):
     def match():
         assert embedded.match("abd").length == 2
 
-    with embedded._service._heads._index("", "text").lock:
+    with embedded._service._heads._indexes["", "text"].lock:
         in_child(match)
 
 
@@ -97,8 +97,21 @@ def test_each_thread_sees_its_own_writes(embedded):
         list(pool.map(work, range(4)))
 
 
-def test_only_a_few_indexes_are_kept(embedded):
+def test_many_prefixes_in_turn_keep_their_indexes(embedded, comparisons):
+    with embedded.transaction() as transaction:
+        for number in range(60 * 20):
+            transaction.put(f"t{number % 60}/{number}", f"tenant {number * 7919}")
+    for _ in range(2):
+        comparisons.clear()
+        for tenant in range(60):
+            embedded.put(f"t{tenant}/new", text := f"tenant {tenant}?")
+            assert embedded.match(text, prefix=f"t{tenant}/").doc == f"t{tenant}/new"
+    assert len(comparisons) <= 60 * 20  # sorting one tenant's heads takes more than 40
+
+
+def test_the_least_used_indexes_go_when_all_hold_too_many_heads(embedded, monkeypatch):
+    monkeypatch.setattr(heads, "MAX_HEADS", 100)
     fill(embedded, 40)
     for number in range(40):
         assert embedded.match("x", prefix=f"docs/{number}").doc.startswith(f"docs/{number}")
-    assert len(embedded._service._heads._indexes) == heads.MAX_INDEXES
+    assert 0 < sum(index.size for index in embedded._service._heads._indexes.values()) <= 100

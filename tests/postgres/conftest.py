@@ -1,6 +1,7 @@
 import pytest
 
 import hropedb
+from hropedb.versioning import shortcuts
 from tests.backends.postgres import empty_store
 from tests.postgres.proxy import Proxy
 
@@ -25,6 +26,7 @@ def other(url):
 
 
 @pytest.fixture
-def proxy(url):
+def proxy(url, monkeypatch):
+    monkeypatch.setattr(shortcuts, "_SAMPLED_BELOW", "")  # one commit in 128 would take more trips
     with Proxy(url) as running:
         yield running

@@ -47,7 +47,7 @@ def test_an_empty_database_is_no_store_without_create(url):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ("UPDATE hropedb_store SET format = 2", "format 2.*upgrade hropedb"),
+        ("UPDATE hropedb_store SET format = 3", "format 3.*upgrade hropedb"),
         ("UPDATE hropedb_store_revision SET version_num = '0099'", "0099.*upgrade hropedb"),
         ("UPDATE hropedb_catalog_revision SET version_num = '0099'", "0099.*upgrade hropedb"),
     ],

@@ -5,13 +5,12 @@ import psycopg
 import pytest
 
 import hropedb
-from hropedb.storage.records import FORMAT_VERSION
 from tests import reference
 from tests.backends import postgres
 from tests.release import stores
 
 pytestmark = pytest.mark.parametrize(
-    "sample", [stores.HERE / f"format-{n + 1}" for n in range(FORMAT_VERSION)], ids=lambda p: p.name
+    "sample", sorted(stores.HERE.glob("format-*")), ids=lambda p: p.name
 )
 
 

@@ -38,7 +38,7 @@ def attempts(doc):
         {"op": "merge", **own, "source": "main", "resolved": span},
     ]
     chat = {"messages": [{"role": "user", "content": "?"}], "hropedb": {"documents": [place]}}
-    listings = ("docs", "heads", "changes", "feed", "stats", "traffic")
+    listings = ("docs", "listing", "heads", "changes", "feed", "stats", "traffic")
     return {
         **{f"GET /v1/{listing}": by_prefix for listing in listings},
         "GET /v1/snapshots": [*by_prefix, {"params": place}],
@@ -48,6 +48,8 @@ def attempts(doc):
         "POST /v1/match": [{"json": {"like": place}}, {"json": {"content": "", "prefix": doc}}],
         "POST /v1/prefix-tree": [{"json": {"heads": [own, place]}}],
         "POST /v1/batch": [{"json": {"operations": [op]}} for op in operations],
+        "POST /v1/erase": [{"json": {"prefix": doc}}],
+        "PUT /v1/protected-labels": [{"json": {"name": "live", "prefix": doc}}],
         "PUT /v1/retention": [{"json": {"prefix": doc, "keep_last": 1}}],
         "POST /v1/chat/completions": [{"json": chat}],
         "POST /v1/sync": [{"params": {"call": "find"}, "content": encode([[(doc, "main")]])}],
@@ -57,7 +59,7 @@ def attempts(doc):
 
 
 WHOLE_STORE = {"POST /v1/verify", "POST /v1/gc", "POST /v1/compact", "GET /metrics"}
-NARROWED = {"GET /v1/retention", "GET /v1/traffic/exchange"}
+NARROWED = {"GET /v1/retention", "GET /v1/protected-labels", "GET /v1/traffic/exchange"}
 """They name no document. The tests of listings and of recording show what they give."""
 
 

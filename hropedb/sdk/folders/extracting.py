@@ -6,13 +6,12 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import IO
 
 from hropedb.errors import CorruptionError, InvalidInputError, LimitError, NotFoundError
 from hropedb.protocol.checks import check_name
-from hropedb.protocol.service import At, Service
+from hropedb.protocol.service import At, Page, Service
 from hropedb.sdk.folders import FolderReport, folder_prefix
 from hropedb.sdk.folders.files import cause, has_content, is_store, open_file, opened_folder, status
 from hropedb.sdk.inputs import Progress, paged
@@ -34,11 +33,18 @@ def extract(
     progress: Progress | None,
 ) -> FolderReport:
     prefix, path = folder_prefix(prefix), user_path(folder)
-    heads = partial(paged, partial(service.heads, prefix, ref, as_of_us))
-    if next(heads(), None) is None:
+    report = FolderReport()
+
+    def fetch(cursor: str | None, size: int) -> Page[Record]:
+        page = service.heads(prefix, ref, as_of_us, cursor, size, True)
+        reasons = report.skipped if as_of_us is None else report.failed
+        reasons.update((doc.removeprefix(prefix), why) for doc, why in page.left_out.items())
+        return Page(page.items, page.cursor)
+
+    if next(paged(fetch), None) is None and not report.failed:
         when = "" if as_of_us is None else " at that time"
         raise NotFoundError(f"no document{prefix and f' under {prefix!r}'} has {ref!r}{when}")
-    total, done = sum(record.size_bytes for record in heads()) if progress else 0, 0
+    total, done = sum(record.size_bytes for record in paged(fetch)) if progress else 0, 0
 
     def tell(size_bytes: int) -> None:
         if progress:
@@ -47,11 +53,10 @@ def extract(
     if path.exists() and not path.is_dir():
         raise InvalidInputError(f"{path} is not a folder")
     path.mkdir(parents=True, exist_ok=True)
-    report = FolderReport()
     with opened_folder(path) as root:
         if is_store(root):
             raise InvalidInputError(f"{path} is a store")
-        for record in heads():
+        for record in paged(fetch):
             relative = record.doc.removeprefix(prefix)
             try:
                 with _folder_of(check_name(relative), root) as (parent, name):
@@ -104,7 +109,7 @@ def _extract(
                 return False
     if old and not overwrite:
         raise InvalidInputError("something else is there, and overwrite is not set")
-    stream = service.stream(At(record.doc, record.id), 0, None, None)
+    stream = service.stream(At(record.doc, record.id, record.time_us), 0, None, None)
     with closing(stream.chunks), _appearing(name, folder) as file:
         if old and is_file:
             os.fchmod(file.fileno(), old.st_mode & 0o777)

@@ -110,11 +110,14 @@ class RemoteService:
     def ref(self, doc: str, name: str) -> Ref:
         return self._refs(doc, {"name": check_ref_name(name)}).items[0]
 
-    def refs(self, doc: str, cursor: str | None, limit: int) -> Page[Ref]:
-        return self._refs(doc, {"cursor": cursor, "limit": limit})
+    def refs(
+        self, doc: str, cursor: str | None, limit: int, is_tag: bool | None = None
+    ) -> Page[Ref]:
+        route = "refs" if is_tag is None else "tags" if is_tag else "branches"
+        return self._refs(doc, {"cursor": cursor, "limit": limit}, route)
 
-    def _refs(self, doc: str, query: Json) -> Page[Ref]:
-        page: Page[Ref] = codec.decode(Page[Ref], self._call("GET", doc_path("refs", doc), query))
+    def _refs(self, doc: str, query: Json, route: str = "refs") -> Page[Ref]:
+        page: Page[Ref] = codec.decode(Page[Ref], self._call("GET", doc_path(route, doc), query))
         return page
 
     def sync_peer(self) -> Peer:

@@ -67,10 +67,10 @@ def open_store(server: Server, connection: Connection, create: bool) -> None:
         version = _only_value(connection, "hropedb_store", "format")
         if version is None and not create:
             raise NotFoundError(f"there is no store at {server.name}")
-        if version not in (None, FORMAT_VERSION):
+        if version not in (None, *range(1, FORMAT_VERSION + 1)):
             raise InvalidInputError(
-                f"{server.name} is a store of format {version}, and this hropedb reads format "
-                f"{FORMAT_VERSION}: upgrade hropedb"
+                f"{server.name} is a store of format {version}, and this hropedb reads formats "
+                f"up to {FORMAT_VERSION}: upgrade hropedb"
             )
         is_current = _is_current(server, connection, STORE)
     if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":

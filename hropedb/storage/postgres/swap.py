@@ -36,6 +36,9 @@ snapshot AS (
 receipt AS (
     INSERT INTO hropedb_value SELECT {Space.IDEMPOTENCY:d}, $9, $10 FROM moved
     WHERE $10::bytea IS NOT NULL),
+extra AS (
+    INSERT INTO hropedb_value SELECT {Space.DOCUMENT_ROWS:d}, $14, $15 FROM moved
+    WHERE $14::bytea IS NOT NULL ON CONFLICT DO NOTHING),
 pack AS (INSERT INTO hropedb_pack SELECT number, true, $11 FROM moved WHERE $11::bytea IS NOT NULL),
 node AS (
     INSERT INTO hropedb_node SELECT number, slot, substr($12, slot * 32 + 1, {PREFIX_BYTES})
@@ -67,6 +70,7 @@ class _Draft(PostgresReader):
         self._refs[head.doc.number, head.ref.name] = head.ref
         self._bodies[head.doc.number, snapshot_key(head.ref.snapshot or "")] = head.body
         self.body = self.new = self.note = self.receipt = self.key = self.loose = cast(Any, None)
+        self.row: tuple[bytes | None, bytes | None] = None, None
 
     def __getattr__(self, _: str) -> NoReturn:
         """Every other write."""
@@ -81,9 +85,13 @@ class _Draft(PostgresReader):
         return None
 
     def set_value(self, space: Space, key: bytes, value: bytes | None) -> None:
-        if space is not Space.IDEMPOTENCY or key != self.key:
+        """Takes a receipt, and one new row about the snapshot, such as the token that made it."""
+        if space is Space.DOCUMENT_ROWS and value and self.body and not self.row[0]:
+            self.row = key, value
+        elif space is Space.IDEMPOTENCY and key == self.key:
+            self.receipt = value
+        else:
             _refuse()
-        self.receipt = value
 
     def add_packs(self, packs: Collection[NewPack]) -> list[int]:
         for new in packs:
@@ -150,7 +158,7 @@ class Swaps:
         statement = (
             *(_SWAP, doc.number, old.name, bytes.fromhex(old.snapshot or ""), old.time_us),
             *(bytes.fromhex(new.snapshot), new.time_us, draft.body, COLLECTOR),
-            *(draft.key, draft.receipt, blob, fingerprints, draft.note),
+            *(draft.key, draft.receipt, blob, fingerprints, draft.note, *draft.row),
         )
         if rows := session.query_all(statement, ("COMMIT",))[0]:
             self.last_number = rows[0][0]

@@ -1,9 +1,9 @@
 """A store as one token sees it. This is no subclass, so what is not allowed here is refused."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from hropedb import limits
 from hropedb.errors import AccessError
@@ -15,8 +15,11 @@ from hropedb.protocol.service import (
     ROUTES,
     At,
     Changes,
+    DocEntry,
     DocInfo,
+    HeadsPage,
     Match,
+    Order,
     Page,
     Query,
     Retention,
@@ -32,10 +35,9 @@ from hropedb.sync.peer import Peer
 from hropedb.sync.receiver import StorePeer
 from hropedb.versioning import inspection
 from hropedb.versioning.commit import Request, check_operations, needs_staging
+from hropedb.versioning.scope import Scope
 from hropedb.versioning.store import Store
 from hropedb_server.auth.tokens import Token
-
-T = TypeVar("T")
 
 
 def _docs_read(value: Any) -> Iterator[str]:
@@ -100,31 +102,30 @@ class Scoped:
             raise self._token.outside(prefix)
         return below, True
 
-    def _by_name(
-        self,
-        fetch: Callable[[str, str | None, int], Page[T]],
-        name: Callable[[T], str],
-        prefix: str,
-        cursor: str | None,
-        limit: int,
-    ) -> Page[T]:
+    def _scope(self, prefix: str) -> tuple[str, str]:
+        """The prefix to ask the store for, and the one document that is wanted besides, if any."""
         prefix, with_own = self.narrow(prefix)
-        page, own = fetch(prefix, cursor, limit), self._token.prefix
-        if not (with_own and (cursor or "") < own):
-            return page
-        found = [item for item in fetch(own, None, 1).items if name(item) == own] + page.items
-        if len(found) > limit:
-            return Page(found[:limit], name(found[limit - 1]))
-        return Page(found, page.cursor)
+        return prefix, self._token.prefix if with_own else ""
+
+    @property
+    def caller(self) -> ops.Caller | None:
+        """None on a server that asks for no token."""
+        token = self._token
+        return (
+            ops.Caller(token.id, token.rights == "admin", tuple(token.labels)) if token.id else None
+        )
 
     def admit(self, operations: Sequence[ops.Operation], key: str | None) -> str | None:
-        """Checks a commit, and returns its key as the store is to know it."""
+        """Checks a commit, signs it with the token, and returns its key as the store knows it."""
+        caller = self.caller
         for op in operations:
-            self._token.require(op.right, check_name(op.doc))
+            is_granted = type(op) is ops.MoveLabel and op.name in self._token.labels
+            self._token.require("read" if is_granted else op.right, check_name(op.doc))
+            op.caller = caller
             if self._token.prefix:
                 for doc in _docs_read([getattr(op, name) for name in op.__dataclass_fields__]):
                     self._readable(doc)
-        if key is None or self._token.rights == "read":
+        if key is None or (self._token.rights == "read" and not self._token.labels):
             return None
         return f"{self._token.id}\n{key}" if self._token.id else key
 
@@ -174,8 +175,7 @@ class Scoped:
         prefix: str = "",
         block_size: int = 1,
     ) -> Match | None:
-        prefix, with_own = self.narrow(prefix)
-        own = self._token.prefix if with_own else ""
+        prefix, own = self._scope(prefix)
         return self._store.match(content, like and self._at(like), prefix, block_size, own)
 
     def sort(self, heads: Sequence[At], block_size: int = 1) -> Sorted:
@@ -184,8 +184,29 @@ class Scoped:
     def ref(self, doc: str, name: str) -> Ref:
         return self._store.ref(self._readable(doc), name)
 
-    def docs(self, prefix: str = "", cursor: str | None = None, limit: int = 100) -> Page[DocInfo]:
-        return self._by_name(self._store.docs, lambda doc: doc.name, prefix, cursor, limit)
+    def docs(
+        self,
+        prefix: str = "",
+        cursor: str | None = None,
+        limit: int = 100,
+        where: str | None = None,
+        order: Order = "name",
+        deleted: bool = False,
+    ) -> Page[DocInfo]:
+        prefix, own = self._scope(prefix)
+        return self._store.docs(prefix, cursor, limit, where, order, deleted, own)
+
+    def list_docs(
+        self,
+        prefix: str = "",
+        cursor: str | None = None,
+        limit: int = 100,
+        where: str | None = None,
+        order: Order = "name",
+        deleted: bool = False,
+    ) -> Page[DocEntry]:
+        prefix, own = self._scope(prefix)
+        return self._store.list_docs(prefix, cursor, limit, where, order, deleted, own)
 
     def heads(
         self,
@@ -194,19 +215,39 @@ class Scoped:
         as_of_us: int | None = None,
         cursor: str | None = None,
         limit: int = 100,
-    ) -> Page[Record]:
-        def fetch(prefix: str, cursor: str | None, limit: int) -> Page[Record]:
-            return self._store.heads(prefix, ref, as_of_us, cursor, limit)
+        deleted_tags: bool = False,
+    ) -> HeadsPage:
+        prefix, own = self._scope(prefix)
+        return self._store.heads(prefix, ref, as_of_us, cursor, limit, deleted_tags, own)
 
-        return self._by_name(fetch, lambda record: record.doc, prefix, cursor, limit)
+    def refs(
+        self, doc: str, cursor: str | None, limit: int, is_tag: bool | None = None
+    ) -> Page[Ref]:
+        return self._store.refs(self._readable(doc), cursor, limit, is_tag)
 
-    def refs(self, doc: str, cursor: str | None, limit: int) -> Page[Ref]:
-        return self._store.refs(self._readable(doc), cursor, limit)
-
-    def changes(self, prefix: str = "", after: int | None = None, limit: int = 100) -> Changes:
+    def changes(
+        self, prefix: str = "", after: int | None = None, limit: int = 100, attrs: bool = False
+    ) -> Changes:
         self.narrow(prefix)
-        moves, position = self._store.changes(prefix, after, limit)
-        return Changes([move for move in moves if self._token.covers(move.doc or "")], position)
+        found = self._store.changes(prefix, after, limit, attrs)
+        return found._replace(items=[m for m in found.items if self._token.covers(m.doc or "")])
+
+    def erase(
+        self, prefix: str, dry_run: bool = False, cursor: str | None = None, limit: int = 1000
+    ) -> Page[str]:
+        """A prefix that is wider than the token's is refused, and not narrowed."""
+        self._token.require("admin", Scope.of_segments(prefix).prefix.removesuffix("/"))
+        return self._store.erase(prefix, dry_run, cursor, limit)
+
+    def protected_labels(self) -> dict[str, list[str]]:
+        """Those that bear on the token's documents."""
+        stored = self._store.protected_labels().items()
+        seen = {name: list(filter(self._overlaps, prefixes)) for name, prefixes in stored}
+        return {name: prefixes for name, prefixes in seen.items() if prefixes}
+
+    def protect_label(self, name: str, prefix: str = "", protected: bool = True) -> None:
+        self._require_own_rule(prefix)
+        self._store.protect_label(name, prefix, protected)
 
     def search(self, query: Query, cursor: str | None = None, limit: int = 100) -> Page[Record]:
         prefix, with_own = self.narrow(query.prefix)
@@ -222,7 +263,7 @@ class Scoped:
             if cursor is None or len(found) == limit:
                 return Page(found, cursor)
 
-    def require(self, right: Right, doc: str) -> None:
+    def require(self, right: Right, doc: str | None) -> None:
         self._token.require(right, doc)
 
     def sync_peer(self) -> Peer:
@@ -230,20 +271,22 @@ class Scoped:
 
     def retention(self) -> dict[str, Retention]:
         """The rules that bear on the token's documents."""
-        rules = {}
-        for prefix, rule in self._store.retention().items():
-            with suppress(AccessError):
-                self.narrow(prefix)
-                rules[prefix] = rule
-        return rules
+        return {p: rule for p, rule in self._store.retention().items() if self._overlaps(p)}
 
-    def set_retention(self, prefix: str, rule: Retention) -> None:
+    def _overlaps(self, prefix: str) -> bool:
+        own = self._token.prefix
+        return not own or prefix.startswith(own + "/") or own.startswith(prefix)
+
+    def _require_own_rule(self, prefix: str) -> None:
         self._token.require("admin")
         narrowed, is_wider = self.narrow(prefix)
         if is_wider:
             raise AccessError(
                 f"a rule for {prefix!r} would reach others' documents: use {narrowed!r}"
             )
+
+    def set_retention(self, prefix: str, rule: Retention) -> None:
+        self._require_own_rule(prefix)
         self._store.set_retention(prefix, rule)
 
     def stats(self, prefix: str = "") -> Stats:

@@ -1,15 +1,17 @@
 """Bearer tokens. The store holds only their SHA-256, which is enough for 256 random bits."""
 
 import secrets
+from collections.abc import Sequence
 from hashlib import sha256
 from typing import NamedTuple
 
 from hropedb.errors import AccessError, InvalidInputError, NotFoundError
-from hropedb.protocol.checks import check_label, check_name
+from hropedb.protocol.checks import check_label, check_name, check_ref_name
 from hropedb.protocol.declarations import Right
 from hropedb.storage import paging
 from hropedb.storage.backend import Backend, Reader, Space, Writer
 from hropedb.storage.records import now_us, pack, unpack
+from hropedb.versioning.labels import FORMAT as FORMAT_OF_LABELS
 
 RIGHTS: tuple[Right, ...] = ("read", "write", "admin")
 
@@ -23,6 +25,12 @@ class Token(NamedTuple):
     prefix: str
     created_us: int = 0
     is_revoked: bool = False
+    labels: Sequence[str] = ()
+    """The labels that it may move, protected or not, whatever its other rights."""
+
+    def stored(self) -> bytes:
+        """With no labels, as release 1 reads it."""
+        return pack(self if self.labels else self[:-1])
 
     def covers(self, doc: str) -> bool:
         return not self.prefix or doc == self.prefix or doc.startswith(self.prefix + "/")
@@ -69,7 +77,9 @@ def were_ever_made(reader: Reader) -> bool:
     return bool(reader.values(Space.TOKENS, b"", 1))
 
 
-def create(backend: Backend, rights: str, prefix: str = "", name: str = "") -> tuple[Token, str]:
+def create(
+    backend: Backend, rights: str, prefix: str = "", name: str = "", labels: Sequence[str] = ()
+) -> tuple[Token, str]:
     """Returns the secret too, which can't be had again."""
     if rights not in RIGHTS:
         raise InvalidInputError(f"the rights are read, write or admin, not {rights!r}")
@@ -78,7 +88,14 @@ def create(backend: Backend, rights: str, prefix: str = "", name: str = "") -> t
     secret = f"hrope_{secrets.token_urlsafe(32)}"
     key = digest(secret)
     token = Token(key.hex()[:16], check_label(name, "the name"), rights, prefix, now_us())
-    backend.write(lambda writer: writer.set_value(Space.TOKENS, key, pack(token)))
+    token = token._replace(labels=sorted(set(map(check_ref_name, labels))))
+
+    def work(writer: Writer) -> None:
+        if labels:
+            writer.require_format(FORMAT_OF_LABELS)
+        writer.set_value(Space.TOKENS, key, token.stored())
+
+    backend.write(work)
     return token, secret
 
 
@@ -89,7 +106,7 @@ def revoke(backend: Backend, id_or_secret: str) -> Token:
     def work(writer: Writer) -> Token:
         for key, token in _by_key(writer).items():
             if not token.is_revoked and (token.id == id_or_secret or key == hashed):
-                writer.set_value(Space.TOKENS, key, pack(token._replace(is_revoked=True)))
+                writer.set_value(Space.TOKENS, key, token._replace(is_revoked=True).stored())
                 return token
         raise NotFoundError("there is no such token")
 

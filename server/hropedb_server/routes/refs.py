@@ -34,8 +34,7 @@ def list_refs(call: Call, query: RefsQuery) -> object:
 
 
 def _only(call: Call, query: Paged, is_tag: bool) -> object:
-    refs, cursor = call.service.refs(call.doc, query.cursor, query.limit)
-    return _encode(Page([ref for ref in refs if ref.is_tag == is_tag], cursor))
+    return _encode(call.service.refs(call.doc, query.cursor, query.limit, is_tag))
 
 
 @routes.add("GET", "/v1/branches/{doc}", "read", answers=_PAGE)
@@ -46,5 +45,12 @@ def list_branches(call: Call, query: Paged) -> object:
 
 @routes.add("GET", "/v1/tags/{doc}", "read", answers=_PAGE)
 def list_tags(call: Call, query: Paged) -> object:
-    """Tags, by name."""
+    """Tags and labels, by name."""
     return _only(call, query, is_tag=True)
+
+
+@routes.add("GET", "/v1/labels/{doc}", "read", answers=_PAGE)
+def list_labels(call: Call, query: Paged) -> object:
+    """Labels, by name. `/v1/moves` gives the history of one."""
+    refs, cursor = call.service.refs(call.doc, query.cursor, query.limit, True)
+    return _encode(Page([ref for ref in refs if ref.is_label], cursor))

@@ -14,7 +14,7 @@ from hropedb.protocol import codec, wire
 from hropedb.protocol import operations as ops
 from hropedb.protocol.checks import looks_like_id
 from hropedb.protocol.codec import decode_operation
-from hropedb.protocol.declarations import describe
+from hropedb.protocol.declarations import Right, describe
 from hropedb.protocol.validation import parse_json, validate
 from hropedb.protocol.wire import Attachment
 from hropedb.rope.content import Kind, mixed_kinds
@@ -138,7 +138,8 @@ async def put(call: Call, query: PutQuery) -> Response:
 
 def _post(name: str, path: str, kind: type[ops.Operation], about: str, **fixed: Any) -> None:
     """Gives an operation a route, whose body has its own fields but the `fixed` ones."""
-    status, elsewhere = 201 if kind is ops.Fork else 200, {"doc", "branch", "expect", *fixed}
+    status = 201 if kind is ops.Fork else 204 if kind is ops.SetAttrs else 200
+    elsewhere = {"doc", "branch", "expect", *fixed}
     fields = [f for f in schemas.flattened(kind, "body") if f.attribute not in elsewhere]
 
     async def write(call: Call, query: OnBranch, body: Any) -> Response:
@@ -146,7 +147,9 @@ def _post(name: str, path: str, kind: type[ops.Operation], about: str, **fixed: 
 
     write.__name__, write.__doc__ = name, about
     write.__annotations__["body"] = schemas.object_schema(f"{name.title()}Body", fields, "body")
-    _write("POST", path, statuses=(status,))(write)
+    answers = None if status == 204 else schemas.Snapshot
+    right: Right = "read" if kind is ops.MoveLabel else "write"  # a token may have that right alone
+    _write("POST", path, right=right, statuses=(status,), answers=answers)(write)
 
 
 _post("edit", "/v1/edits/{doc}", ops.Patch, "Apply edits, as one snapshot.")
@@ -155,6 +158,8 @@ _post("merge", "/v1/merges/{doc}", ops.Merge, "Merge by line. A conflict's probl
 _post("reset", "/v1/resets/{doc}", ops.Reset, "Move a branch.")
 _post("fork", "/v1/branches/{doc}", ops.Fork, "Make a branch, at `at` or the head.", is_tag=False)
 _post("tag", "/v1/tags/{doc}", ops.Fork, "Make a tag, at `at` or the head.", is_tag=True)
+_post("label", "/v1/labels/{doc}", ops.MoveLabel, "Make or move a label. If-Match is its snapshot.")
+_post("attrs", "/v1/attrs/{doc}", ops.SetAttrs, "Set some attributes. A null removes one.")
 
 
 @routes.add("POST", "/v1/batch", "read", takes=Batch, answers=Results, headers=_KEY)
