@@ -33,6 +33,7 @@ from hropedb.sync.report import SyncReport
 if TYPE_CHECKING:
     from hropedb import export as export
     from hropedb.planner import OnlinePlanner, Plan, plan
+    from hropedb.traffic.explain import explain
 
     __version__: str
 
@@ -71,6 +72,7 @@ __all__ = [
     "UnavailableError",
     "VerifyReport",
     "connect",
+    "explain",
     "plan",
 ]
 
@@ -81,6 +83,8 @@ def __getattr__(name: str) -> Any:
         return import_module(f"hropedb.{name}")
     if name in ("OnlinePlanner", "Plan", "plan"):
         return getattr(import_module("hropedb.planner"), name)
+    if name == "explain":
+        return import_module("hropedb.traffic.explain").explain
     if name == "__version__":
         return import_module("importlib.metadata").version("hropedb")
     raise AttributeError(f"module 'hropedb' has no attribute {name!r}")

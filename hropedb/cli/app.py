@@ -17,6 +17,7 @@ _COMMAND_MODULES = (
     "merge",
     "upkeep",
     "sync",
+    "explain",
     "plan",
     "export",
     "run",

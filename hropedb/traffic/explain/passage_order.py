@@ -1,0 +1,96 @@
+"""Learns from traffic where passages begin and end, and orders them as the online planner would.
+
+A passage is a run of lines that always come together. That is enough to count what a better order
+would save, though not to rewrite a request, for which `traffic.passages` finds sure boundaries.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+from itertools import chain, islice, pairwise
+
+from hropedb.limits import CHUNKS_PER_REQUEST
+from hropedb.planner.online import OnlinePlanner
+from hropedb.traffic.explain.pieces import Chunks, Memo, Pieces
+
+_LABEL = re.compile(r"^\s*(\[\d+\]|\d+[.):]|\w+ ?\[?\d+\]?:|<\w+ [^<>]*>)")
+_LEAST_CHARACTERS = 24
+_NEARLY_ALL = 0.9
+
+Line = tuple[str, int]
+"""What identifies a line, and the index of the chunk after it."""
+
+
+def _identity(text: str) -> str:
+    """A line without the number of its position, or "" if it is too short to tell a passage by."""
+    text = _LABEL.sub("", text).strip()
+    return text if len(text) >= _LEAST_CHARACTERS else ""
+
+
+class PassageOrder:
+    def __init__(self, pieces: Pieces) -> None:
+        self._pieces = pieces
+        self._identities = Memo(_identity)
+        self._planner = OnlinePlanner()
+        self._forks = 0
+
+    def is_reordered(self, windows: Collection[Chunks], meeting: int) -> bool:
+        """Whether what comes first on some branches of a fork comes later on others.
+
+        `meeting` is how many of the windows have much text in common with another.
+        """
+        firsts: Counter[str] = Counter()
+        later: set[str] = set()
+        for window in windows:
+            own = window[: window.index("")] if "" in window else window
+            names = filter(None, map(self._identities.__getitem__, own))
+            firsts.update(first := list(islice(names, 1)))
+            later.update(set(names).difference(first))
+        moving = later.intersection(firsts)
+        return len(moving) >= 2 and sum(map(firsts.__getitem__, moving)) >= meeting / 5
+
+    def planned(self, texts: list[Chunks]) -> Iterator[tuple[int, Chunks]]:
+        """For each text, in order of arrival: how many chunks are passages, and their new order."""
+        self._forks += 1
+        spellings: dict[tuple[str, str], Chunks] = {}
+        weights = Memo[tuple[str, str], int](lambda name: int(self._pieces.weigh(spellings[name])))
+        zones = _zones([self._lines(text) for text in texts])
+        holders = Counter(name for zone in zones for name, _ in zone)
+        joined = Counter(chain.from_iterable(pairwise(name for name, _ in zone) for zone in zones))
+        for text, zone in zip(texts, zones, strict=True):
+            names, start, first = [], 0, None
+            for (name, stop), (following, _) in pairwise([*zone, ("", 0)]):
+                first = first or name
+                if not joined[name, following] == holders[name] == holders[following]:
+                    names.append((first, name))
+                    spellings.setdefault((first, name), text[start:stop])
+                    start, first = stop, None
+            most = CHUNKS_PER_REQUEST.most
+            plan = self._planner.place([names[:most]], weights, context=self._forks)
+            order = plan.orders[0] + names[most:]
+            yield start, tuple(chain.from_iterable(map(spellings.__getitem__, order)))
+
+    def _lines(self, text: Chunks) -> list[Line]:
+        """The lines that can tell a passage. In a text of few lines, each chunk counts as one."""
+        stops = [stop for stop, chunk in enumerate(text[:-1], 1) if "\n" in chunk]
+        stops = [*stops, len(text)] if stops else list(range(1, len(text) + 1))
+        lines = ("".join(text[start:stop]) for start, stop in pairwise([0, *stops]))
+        named = zip(map(self._identities.__getitem__, lines), stops, strict=True)
+        return [line for line in named if line[0]]
+
+
+def _zones(texts: list[list[Line]]) -> list[list[Line]]:
+    """Each text's lines up to where a template resumes, without those that it repeats."""
+    holders = Counter(chain.from_iterable({name for name, _ in text} for text in texts))
+    firsts = {text[0][0] for text in texts if text}
+    moving: set[str] = set()
+    for text in texts:
+        last = max((at for at, (name, _) in enumerate(text) if name in firsts), default=0)
+        moving.update(name for name, _ in text[: last + 1])
+    fixed = {name for name, n in holders.items() if n >= _NEARLY_ALL * len(texts)} - moving
+    zones = []
+    for text in texts:
+        stop = next((at for at, (name, _) in enumerate(text) if name in fixed), len(text))
+        times = Counter(name for name, _ in text[:stop])
+        zones.append([line for line in text[:stop] if times[line[0]] == 1])
+    return zones
