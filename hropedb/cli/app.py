@@ -22,6 +22,7 @@ _COMMAND_MODULES = (
     "export",
     "run",
     "serve",
+    "traffic",
     "tokens",
     "demo",
 )

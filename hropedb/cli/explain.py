@@ -10,8 +10,8 @@ from typing import Any
 import click
 
 from hropedb.cli.output import json_flag, print_json, printable, warn
-from hropedb.cli.parameters import WholeNumber, flag, output_path
-from hropedb.cli.workload import check_targets
+from hropedb.cli.parameters import WholeNumber, encoding_option, flag, output_path
+from hropedb.cli.workload import check_targets, write_output
 from hropedb.errors import HropeError, InvalidInputError
 
 commands = click.Group()
@@ -22,7 +22,7 @@ _PRICE = click.FloatRange(0)
 @commands.command()
 @click.argument("logs", metavar="LOG...", nargs=-1, required=True)
 @click.option("--tokenizer", metavar="NAME", help="A model's name or folder, to count its tokens.")
-@click.option("--encoding", metavar="NAME", help="That of the logs, if it is not Unicode.")
+@encoding_option
 @click.option("--input-price", type=_PRICE, metavar="USD", help="For a million tokens of input.")
 @click.option("--cached-price", type=_PRICE, metavar="USD", help="For a million cached tokens.")
 @click.option("--minimum-tokens", type=WholeNumber(0), help="The least that the provider caches.")
@@ -42,7 +42,6 @@ def explain(
 ) -> None:
     """Show why a log of requests misses the prefix cache, what that costs, and how to fix it."""
     from hropedb.cli.explanation import print_explanation
-    from hropedb.cli.plan import _write as write_text
     from hropedb.traffic import explain as profiler
     from hropedb.traffic.explain.page import render
 
@@ -56,7 +55,7 @@ def explain(
         found = profiler.explain(sources, progress=progress, **options)
     if report:
         title = ", ".join("standard input" if log == "-" else Path(log).name for log in logs)
-        write_text(report, [render(title, found)])
+        write_output(report, [render(title, found)])
     if json:
         print_json(found.to_json())
     elif str(report) != "-":

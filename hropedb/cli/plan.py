@@ -1,7 +1,6 @@
 """`hropedb plan`: what would laying out a log of requests save?"""
 
-import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from json import dumps
 from pathlib import Path
@@ -17,6 +16,7 @@ from hropedb.cli.workload import (
     check_targets,
     planning_options,
     workload_options,
+    write_output,
 )
 from hropedb.errors import InvalidInputError
 
@@ -98,9 +98,9 @@ def plan(
         title = "standard input" if workload.requests == "-" else Path(workload.requests).name
         with progress("Writing the report", None):
             page = render(title, [summary, _UNITS[units]], comparison, chosen, rows, weights, seed)
-        _write(report, [page])
+        write_output(report, [page])
     if output:
-        _write(output, (_line(log[i], chosen.orders[i], inline) for i in chosen.schedule))
+        write_output(output, (_line(log[i], chosen.orders[i], inline) for i in chosen.schedule))
     if to_stdout:
         return
     if json:
@@ -135,14 +135,3 @@ def _line(request: "Request", order: list[str], inline: Mapping[str, "Chunk"]) -
     if order and all(id in inline for id in order):
         record["contexts"] = [inline[id].text or "" for id in order]
     return dumps(record) + "\n"
-
-
-def _write(path: Path, pieces: Iterable[str]) -> None:
-    from hropedb.export.files import replacing
-
-    encoded = (piece.encode(errors="replace") for piece in pieces)
-    if str(path) == "-":
-        sys.stdout.buffer.writelines(encoded)
-        return
-    with replacing(path) as file:
-        file.writelines(encoded)

@@ -213,6 +213,18 @@ planning_options = gathered(
 )
 
 
+def write_output(path: Path, pieces: Iterable[str]) -> None:
+    """Writes UTF-8 to a file, whole or not at all, or to standard output for `-`."""
+    from hropedb.export.files import replacing
+
+    encoded = (piece.encode(errors="replace") for piece in pieces)
+    if str(path) == "-":
+        sys.stdout.buffer.writelines(encoded)
+        return
+    with replacing(path) as file:
+        file.writelines(encoded)
+
+
 def check_targets(targets: Iterable[Path | None], sources: Iterable[str | None]) -> None:
     """Before any work is done, refuses to write over an input, or into no folder."""
     taken = {Path(source): "is an input" for source in sources if source and source != "-"}

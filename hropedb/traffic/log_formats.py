@@ -166,7 +166,7 @@ def _time(record: Json, paths: tuple[JsonPath, ...]) -> float | None:
         moment = datetime.fromisoformat(given) if isinstance(given, str) else None
     except ValueError:
         return None
-    return moment and moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() if moment else None
 
 
 def _number(value: Any) -> float | None:

@@ -63,7 +63,7 @@ class LogReader:
         if self.skipped > len(self._named):
             yield f"Skipped {self.skipped:,} bad records in all."
         if self._passed_over:
-            yield f"Passed over {self._passed_over:,} records that are no calls of a language model."
+            yield f"Passed over {self._passed_over:,} records that are no requests for text."
 
     def _begin(self) -> None:
         self._taken_before, self._skipped_before = self._taken, self.skipped

@@ -4,7 +4,6 @@ A plant takes a log of Chat Completions bodies, and returns a new one.
 """
 
 import json
-import os.path
 import random
 from bisect import bisect
 from functools import cache
@@ -163,7 +162,8 @@ def _common(a, b):
     step = next(
         (at for at in range(0, len(a), 256) if a[at : at + 256] != b[at : at + 256]), len(a)
     )
-    return step + len(os.path.commonprefix([a[step : step + 256], b[step : step + 256]]))
+    stop = min(len(a), len(b))
+    return next((at for at in range(step, stop) if a[at] != b[at]), stop)
 
 
 def computed_tokens(log):

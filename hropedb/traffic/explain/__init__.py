@@ -92,7 +92,7 @@ def explain(
         reported_prompt_tokens=sum(u.prompt_tokens for u in reported) if reported else None,
         share_of_attainable=(cached - unmarked) / attainable if attainable > 0 else 1.0,
         tokens="given" if is_given else "counted" if tokenizer else "estimated",
-        tokenizer=log.pieces.tokenizer and log.pieces.tokenizer.name,
+        tokenizer=log.pieces.tokenizer.name if log.pieces.tokenizer else None,
         causes=causes.listed(),
         bills=serving.bills,
         cache_sizes=_cache_sizes(losses) if has_own_engine else [],

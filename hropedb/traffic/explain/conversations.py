@@ -39,9 +39,9 @@ def link_turns(prompts: Sequence[Prompt], sessions: Sequence[str | None]) -> dic
             novel = sum(piece.head != "tool" for piece in old if piece not in known)
             allowed = 2 if len(all_turns[other]) > len(old) else 1  # a summary may be a dialogue
             same_session = sessions[index] is not None and sessions[index] == sessions[other]
-            if same_session or novel <= max(allowed, len(kept) // 2):
-                if (score := tokens_of(kept)) >= most:
-                    best, most = other, score
+            is_alike = same_session or novel <= max(allowed, len(kept) // 2)
+            if is_alike and tokens_of(kept) >= most:
+                best, most = other, tokens_of(kept)
         return best
 
     for index, (prompt, turns) in enumerate(zip(prompts, all_turns, strict=True)):

@@ -8,6 +8,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 from itertools import chain, pairwise
 from typing import NamedTuple
@@ -55,7 +56,8 @@ def same_spelling(prompts: Sequence[Prompt], pieces: Pieces) -> Fix | None:
 
 
 def _respelled(text: str, first_spellings: dict[int, str]) -> str:
-    parts, done, at, false_starts = [], 0, 0, 0
+    parts: list[str] = []
+    done = at = false_starts = 0
     while false_starts < _MOST_FALSE_STARTS and (found := _JSON_START.search(text, at)):
         try:
             value, at = _DECODER.raw_decode(text, found.start())
@@ -91,10 +93,8 @@ class _Family:
             for before, after in pairwise(names):
                 sorter.add(after, before)
         seen = dict.fromkeys(chain.from_iterable(self.lists))
-        try:
+        with suppress(CycleError):
             seen = dict.fromkeys(chain(sorter.static_order(), seen))
-        except CycleError:
-            pass
         return {name: rank for rank, name in enumerate(seen)}
 
 

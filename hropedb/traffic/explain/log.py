@@ -87,10 +87,9 @@ class Log:
             self.oddities["stored"] += 1
         if request.api == "completions":
             for part in request.parts:  # an engine reports on only one prompt of a batch
-                usage = entry.usage if len(request.parts) == 1 else None
-                self.requests.append(
-                    Sent(*self._completion(request, part), *facts[:-1], usage, request.model)
-                )
+                facts = *facts[:-1], entry.usage if len(request.parts) == 1 else None
+                prompt, places = self._completion(request, part)
+                self.requests.append(Sent(prompt, places, *facts, request.model))
             return
         prompt, places, texts = self._conversation(request)
         sent = Sent(prompt, places, *facts, request.model)

@@ -51,7 +51,9 @@ class Losses:
         replay = Replay([sent.prompt for sent in log.requests], log.pieces)
         self.sent = Stage(replay, [0.0] * len(log.requests), _uncached(replay))
         self._stages: dict[tuple[Fix, ...], Stage] = {(): self.sent}
-        self._computed = Memo(lambda fixes: self._stage(fixes).computed)
+        self._computed = Memo[tuple[Fix, ...], list[float]](
+            lambda fixes: self._stage(fixes).computed
+        )
         fixes = tuple(sorted(self._learn(log), key=lambda fix: _PROMPT_ORDER.index(fix.cause)))
         self._keep_stages(fixes)
         fixes = tuple(fix for fix in fixes if self._matters(fix, fixes))

@@ -44,18 +44,17 @@ class Piece(NamedTuple):
     tokens: float
     name: str = ""
 
-    __hash__ = object.__hash__  # equal pieces are one object
-
     @property
     def text(self) -> str:
         return "".join(self.chunks)
 
 
+Piece.__hash__ = object.__hash__  # type: ignore[method-assign]  # equal pieces are one object
 Prompt = tuple[Piece, ...]
 
 
 class Opaque(str):
-    """A chunk that stands for what has no text, such as an image. It matches whole or not at all."""
+    """A chunk for what has no text, such as an image. It matches whole or not at all."""
 
     __slots__ = ()
 

@@ -1,4 +1,4 @@
-"""What the real cache did, beside the ideal one: a provider's by its rules, an engine's by its word."""
+"""What a real cache misses beside the ideal one, by a provider's rules or an engine's counts."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -101,10 +101,11 @@ class Serving:
         replay = self._losses.sent.replay
         ideal = missing = replay.cached[index]
         is_reported = sent.usage is not None and sent.usage.cached_tokens is not None
+        tolerance = max(_LEAST_TOKENS, _COUNTING_ERROR * ideal)
         if sent.usage and is_reported:
             share = (sent.usage.cached_tokens or 0) / max(sent.usage.prompt_tokens, 1)
             missing -= share * replay.tokens[index]
-            if missing <= max(_LEAST_TOKENS, _COUNTING_ERROR * ideal):
+            if missing <= tolerance:
                 return
         if charge and rules:
             beyond = ideal - max(charge.read, charge.early)
@@ -115,7 +116,9 @@ class Serving:
             }
             if attainable < rules.minimum_tokens:
                 misses["below_minimum"] = beyond * (beyond >= STEP_TOKENS)
-            elif not sent.marks or (rules.marking != "steps" and not is_broken and beyond >= _LEAST_TOKENS):
+            elif not sent.marks or (
+                rules.marking != "steps" and not is_broken and beyond >= _LEAST_TOKENS
+            ):
                 misses["unmarked"] = beyond
             unexplained = missing - (ideal - charge.read)
             for cause, tokens in misses.items():
@@ -123,7 +126,7 @@ class Serving:
                     self.lost[cause][index] = tokens
                     missing -= tokens
             missing = unexplained
-        if is_reported and missing > max(_LEAST_TOKENS, _COUNTING_ERROR * ideal):
+        if is_reported and missing > tolerance:
             answered = self._log.requests[replay.nearest[index]].answered
             is_early = answered is not None and sent.time is not None and sent.time < answered
             cause = "concurrent" if is_early and not rules else "not_reported"

@@ -136,8 +136,7 @@ class _Walk:
             return
         ends = _short_ends(distinct, meeting, runs, is_sure=bool(changing) or piece.head != "user")
         if ends and not is_reordered:
-            stops = [ends.get(window) for window in windows]
-            self._cut(self.volatile, variants, stops, index, piece)
+            self._cut(self.volatile, variants, list(map(ends.get, windows)), index, piece)
         elif changing:
             self._cut_context(variants, index, piece)
         elif not met or piece.head == "tools":
