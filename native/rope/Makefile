@@ -34,7 +34,7 @@ sanitize: $(foreach size,$(SIZES),$(addprefix $(size)-,allocations seeded-builde
 fuzz: $(foreach size,$(SIZES),$(size)-fuzz-builder $(size)-fuzz-pack)
 
 # Coverage of the hash and the oracle would only slow the fuzzers down.
-guided = $(if $(filter sha256.c $(HARNESS),$(1)),,-fsanitize=fuzzer-no-link)
+guided = $(if $(filter sha256%.c sha256.c $(HARNESS),$(1)),,-fsanitize=fuzzer-no-link)
 
 define AT_SIZE
 $(BUILD)/$(1)/%.o: %.c $(HEADERS)

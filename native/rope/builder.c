@@ -131,15 +131,37 @@ static bool finish_inner(hrope_builder *b, unsigned level) {
     return push_node(b, uses_memo(b) ? seal_level_memoised(b, level) : seal_level(b, level));
 }
 
+/* Leaves that have been cut, and wait to be hashed together. */
+typedef struct {
+    size_t count;
+    node *leaves[HASHED_TOGETHER];
+} leaf_run;
+
+/* Empties the run, even if it fails. */
+static bool push_run(hrope_builder *b, leaf_run *run) {
+    bool ok = true;
+    node_hash_leaves(run->leaves, run->count);
+    for (size_t i = 0; i < run->count; i++)
+        if (ok)
+            ok = push_node(b, run->leaves[i]);
+        else
+            node_release(run->leaves[i]);
+    run->count = 0;
+    return ok;
+}
+
 static bool write_bytes(hrope_builder *b, const uint8_t *bytes, size_t size) {
-    while (size) {
+    leaf_run run;
+    run.count = 0;
+    for (size_t misses = 0; size;) {
         node *known = b->pending[0] ? NULL : reuse_expected_leaf(&b->reuse, bytes, size);
         if (known) {
             entry e = entry_of(known);
-            if (!push(b, 1, &e))
+            if (!push_run(b, &run) || !push(b, 1, &e))
                 return false;
             bytes += e.counts.bytes;
             size -= e.counts.bytes;
+            misses = 0;
             continue;
         }
         size_t held = b->pending[0], taken = least(size, LEAF_CAPACITY - held);
@@ -152,12 +174,19 @@ static bool write_bytes(hrope_builder *b, const uint8_t *bytes, size_t size) {
         b->pending[0] = end ? 0 : held + taken;
         if (!end)
             break;
-        if (!push_node(b, node_leaf(b->kind, leaf, end)))
+        if (!(run.leaves[run.count] = node_unhashed_leaf(b->kind, leaf, end))) {
+            push_run(b, &run);
+            return false;
+        }
+        /* Only a leaf's hash can show that reuse is back in step, so there runs start short. */
+        size_t longest =
+            b->reuse.nodes ? least(1 + misses++ / 4, HASHED_TOGETHER) : HASHED_TOGETHER;
+        if (++run.count >= longest && !push_run(b, &run))
             return false;
         bytes += end - held;
         size -= end - held;
     }
-    return true;
+    return push_run(b, &run);
 }
 
 static bool grow(hrope_builder *b, uint64_t size) {

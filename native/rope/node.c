@@ -60,23 +60,36 @@ size_t node_memory(const node *n) {
            (n->head.level ? n->head.width * sizeof(entry) : HEADER_SIZE + n->head.counts.bytes);
 }
 
-/* `encoding` has room for the header before the body, and ends at `end`. */
-static node *seal(node *n, uint8_t *encoding, const uint8_t *end) {
+static void put_header(const hrope *head, uint8_t *encoding) {
     encoding[0] = TREE_SCHEME;
-    encoding[1] = n->head.kind;
-    encoding[2] = n->head.level;
-    hrope_sha256(encoding, (size_t)(end - encoding), false, n->head.fingerprint);
-    hrope_tally.hashed++;
+    encoding[1] = head->kind;
+    encoding[2] = head->level;
+}
+
+node *node_unhashed_leaf(hrope_kind kind, const uint8_t *bytes, size_t size) {
+    node *n = node_new((hrope){.kind = (uint8_t)kind, .counts = measure(kind, bytes, size)});
+    if (n) {
+        put_header(&n->head, (uint8_t *)n->entries);
+        memcpy((uint8_t *)n->entries + HEADER_SIZE, bytes, size);
+    }
     return n;
 }
 
+void node_hash_leaves(node *const *leaves, size_t count) {
+    hrope_message messages[HASHED_TOGETHER];
+    for (size_t i = 0; i < count; i++)
+        messages[i] = (hrope_message){(const uint8_t *)leaves[i]->entries,
+                                      HEADER_SIZE + leaves[i]->head.counts.bytes,
+                                      leaves[i]->head.fingerprint};
+    if (count)
+        hrope_sha256_many(messages, count, HROPE_FASTEST);
+    hrope_tally.hashed += count;
+}
+
 node *node_leaf(hrope_kind kind, const uint8_t *bytes, size_t size) {
-    node *n = node_new((hrope){.kind = (uint8_t)kind, .counts = measure(kind, bytes, size)});
-    if (!n)
-        return NULL;
-    uint8_t *encoding = (uint8_t *)n->entries;
-    memcpy(encoding + HEADER_SIZE, bytes, size);
-    return seal(n, encoding, encoding + HEADER_SIZE + size);
+    node *n = node_unhashed_leaf(kind, bytes, size);
+    node_hash_leaves(&n, n != NULL);
+    return n;
 }
 
 uint8_t *entry_encode(uint8_t *out, const entry *e) {
@@ -101,7 +114,10 @@ node *node_inner(hrope_kind kind, unsigned level, const entry *entries, size_t c
     if (!n)
         return NULL;
     memcpy(n->entries, entries, count * sizeof(entry));
-    return seal(n, encoding, end);
+    put_header(&head, encoding);
+    hrope_sha256(encoding, (size_t)(end - encoding), false, n->head.fingerprint);
+    hrope_tally.hashed++;
+    return n;
 }
 
 node *node_stored_copy(const node *n) {

@@ -25,6 +25,7 @@ enum {
     FINGERPRINT_SIZE = 32,
     LEAF_CAPACITY = LEAF_MAX + 3, /* a cut waits for the end of its character */
     VARINT_CAPACITY = 6,
+    HASHED_TOGETHER = 128,
     ENTRY_CAPACITY = FINGERPRINT_SIZE + 4 * VARINT_CAPACITY,
 };
 
@@ -120,6 +121,9 @@ static inline void *hrope_allocate(size_t size) {
 }
 
 node *node_leaf(hrope_kind kind, const uint8_t *bytes, size_t size);
+/* The same in two steps, which is faster for many: up to HASHED_TOGETHER of them. */
+node *node_unhashed_leaf(hrope_kind kind, const uint8_t *bytes, size_t size);
+void node_hash_leaves(node *const *leaves, size_t count);
 /* On success the node has taken over the entries' references. */
 node *node_inner(hrope_kind kind, unsigned level, const entry *entries, size_t count);
 /* A copy that is marked stored, and points to no child. */

@@ -154,6 +154,7 @@ typedef struct {
 } decoder;
 
 static node *decode(decoder d, size_t index);
+static bool name_leaves(decoder d, const size_t *indexes, size_t count);
 
 static bool is_named(slot *s) {
     return atomic_load_explicit(&s->naming, memory_order_acquire) == NAMED;
@@ -200,11 +201,29 @@ static node *corrupt(void) {
     return NULL;
 }
 
+/* Names the leaves that a node of level 1 has in this pack. Damage is left for decoding to find. */
+static bool name_children(decoder d, size_t index) {
+    const slot *s = &d.pack->slots[index];
+    reader r = {s->payload, s->payload + s->size};
+    size_t indexes[FAN_MAX], count = 0;
+    const uint8_t *fingerprint;
+    for (uint64_t value; r.at < r.end && count < FAN_MAX && take_varint(&r, index, &value);) {
+        if (value)
+            indexes[count++] = value - 1;
+        else if (take(&r, FINGERPRINT_SIZE, &fingerprint))
+            for (int i = 0; i < 4; i++)
+                take_varint(&r, ROPE_MAX_BYTES, &value);
+    }
+    return name_leaves(d, indexes, count);
+}
+
 static node *decode_inner(decoder d, size_t index) {
     const slot *s = &d.pack->slots[index];
     reader r = {s->payload, s->payload + s->size};
     entry entries[FAN_MAX];
     size_t count = 0;
+    if (s->level == 1 && d.cache && !name_children(d, index))
+        return NULL;
     for (uint64_t size = 0; r.at < r.end; count++) {
         if (count == FAN_MAX)
             return corrupt();
@@ -216,10 +235,18 @@ static node *decode_inner(decoder d, size_t index) {
     return count ? node_inner(s->kind, s->level, entries, count) : corrupt();
 }
 
-static node *decode_leaf(const slot *s) {
-    if (s->size > LEAF_CAPACITY || measure_valid(s->kind, s->payload, s->size) < s->size)
-        return corrupt();
-    return node_leaf(s->kind, s->payload, s->size);
+static bool is_sound_leaf(const slot *s) {
+    return !s->level && s->kind <= HROPE_TOKENS && s->size <= LEAF_CAPACITY &&
+           measure_valid(s->kind, s->payload, s->size) == s->size;
+}
+
+static node *decode_leaf(slot *s) {
+    if (!is_named(s))
+        return is_sound_leaf(s) ? node_leaf(s->kind, s->payload, s->size) : corrupt();
+    node *n = node_unhashed_leaf(s->kind, s->payload, s->size);
+    if (n)
+        memcpy(n->head.fingerprint, s->name.fingerprint, FINGERPRINT_SIZE);
+    return n;
 }
 
 static void name_slot(slot *s, node *n) {
@@ -229,6 +256,28 @@ static void name_slot(slot *s, node *n) {
         s->name.child = NULL;
         atomic_store_explicit(&s->naming, NAMED, memory_order_release);
     }
+}
+
+/* Names the unnamed leaves among these slots, which is faster than decoding them one by one. */
+static bool name_leaves(decoder d, const size_t *indexes, size_t count) {
+    node *leaves[HASHED_TOGETHER];
+    slot *slots[HASHED_TOGETHER];
+    size_t made = 0;
+    bool ok = true;
+    for (size_t i = 0; ok && i < count; i++) {
+        slot *s = slots[made] = &d.pack->slots[indexes[i]];
+        if (!is_named(s) && is_sound_leaf(s))
+            made += ok = (leaves[made] = node_unhashed_leaf(s->kind, s->payload, s->size));
+    }
+    node_hash_leaves(leaves, made);
+    for (size_t i = 0; i < made; i++) {
+        leaves[i]->stored = true;
+        name_slot(slots[i], leaves[i]);
+        if (d.cache)
+            cache_keep(d.cache, leaves[i]);
+        node_release(leaves[i]);
+    }
+    return ok;
 }
 
 static node *decode(decoder d, size_t index) {
@@ -249,11 +298,29 @@ static bool out_of_memory(void) {
     return hrope_last_error().status == HROPE_NO_MEMORY;
 }
 
+static bool name_hinted(decoder d, const uint32_t *hints, size_t count, hrope **found) {
+    size_t indexes[HASHED_TOGETHER], wanted = 0;
+    for (size_t k = 0; k < least(count, HASHED_TOGETHER); k++)
+        if (!found[hints[2 * k]] && hints[2 * k + 1] < d.pack->count)
+            indexes[wanted++] = hints[2 * k + 1];
+    return wanted < 2 || name_leaves(d, indexes, wanted);
+}
+
+static bool name_from(decoder d, size_t start) {
+    size_t indexes[HASHED_TOGETHER], count = least(d.pack->count - start, HASHED_TOGETHER);
+    for (size_t i = 0; i < count; i++)
+        indexes[i] = start + i;
+    return name_leaves(d, indexes, count);
+}
+
 int64_t hrope_pack_supply(hrope_pack *pack, hrope_cache *cache, const uint32_t *hints, size_t count,
                           const uint8_t *fingerprints, hrope **found) {
     int64_t supplied = 0;
     for (size_t k = 0; k < count; k++) {
         size_t i = hints[2 * k], index = hints[2 * k + 1];
+        if (k % HASHED_TOGETHER == 0 &&
+            !name_hinted((decoder){pack, cache}, hints + 2 * k, count - k, found))
+            return -1;
         if (found[i] || index >= pack->count)
             continue;
         node *n = decode((decoder){pack, cache}, index);
@@ -271,6 +338,8 @@ int64_t hrope_pack_supply(hrope_pack *pack, hrope_cache *cache, const uint32_t *
 int64_t hrope_batch_add_pack(hrope_batch *batch, hrope_pack *pack) {
     int64_t damaged = 0;
     for (size_t index = 0; index < pack->count; index++) {
+        if (index % HASHED_TOGETHER == 0 && !name_from((decoder){pack, NULL}, index))
+            return -1;
         node *n = decode((decoder){pack, NULL}, index);
         bool failed = n ? !batch_add(batch, n) : out_of_memory();
         damaged += !n;

@@ -173,8 +173,71 @@ hrope_cache *hrope_cache_new(size_t capacity_bytes);
 void hrope_cache_adopt(hrope_cache *cache, const hrope_batch *batch);
 void hrope_cache_free(hrope_cache *cache);
 
+/* A graph records which nodes are children of which. It belongs to one thread at a time.
+ *
+ * The host owns its three arrays, which may be mapped files, and makes room before each call: a
+ * vertex for each node, edge or fingerprint that it passes, an edge for each edge, and a power of
+ * two of cells, more than the vertices. A vertex's index is its id. No call here fails. */
+
+enum {
+    HROPE_SEEN = 1,     /* it has been added, so its children are known */
+    HROPE_REPEATED = 2, /* more than once */
+    HROPE_REACHED = 4,  /* from a root */
+    HROPE_COMPLETE = 8, /* so is all below it. The host sets this to stop marking at a node. */
+    HROPE_LOST = 16,    /* set by the host: it can't be added */
+    HROPE_KEPT = 32,    /* swept after it was reached */
+    HROPE_DROPPED = 64  /* swept before */
+};
+
+typedef struct {
+    uint8_t fingerprint[32];
+    uint64_t first_edge;
+    uint32_t pass; /* the last marking that visited it */
+    uint16_t leaf_bytes, packed_bytes;
+    uint8_t width, flags;
+} hrope_vertex;
+
+typedef struct {
+    hrope_vertex *vertices;
+    uint32_t *edges, *cells;
+    uint64_t vertex_count, edge_count, cell_count;
+    uint64_t reached_leaf_bytes, kept_leaf_bytes, dropped_nodes, dropped_bytes;
+    uint32_t pass;
+    uint8_t last_lost[32];
+} hrope_graph;
+
+size_t hrope_batch_edges(const hrope_batch *batch);
+/* Fills new cells, which are all zero. */
+void hrope_graph_index(hrope_graph *graph);
+/* Writes the id of each node of the batch. */
+void hrope_graph_add(hrope_graph *graph, const hrope_batch *batch, uint32_t *ids);
+/* Marks what the roots reach. Writes up to `capacity` fingerprints that it reached and has not
+ * seen, and returns how many: add or flag them, and mark again. With none of those, returns 0 if
+ * every tree is complete, or -1 if it met a lost node, which is then `last_lost`. */
+int64_t hrope_graph_mark(hrope_graph *graph, const uint8_t *roots, size_t count, uint8_t *unseen,
+                         size_t capacity);
+void hrope_graph_flag(hrope_graph *graph, const uint8_t *fingerprints, size_t count, uint8_t flags);
+/* Sets matches[i] to whether, of the flags in `mask`, vertex ids[i] has just `flags`. */
+void hrope_graph_test(const hrope_graph *graph, const uint32_t *ids, size_t count, uint8_t mask,
+                      uint8_t flags, uint8_t *matches);
+void hrope_graph_fingerprints(const hrope_graph *graph, const uint32_t *ids, size_t count,
+                              uint8_t *fingerprints);
+/* Flags each vertex as kept or dropped, and adds it to those totals the first time. */
+void hrope_graph_sweep(hrope_graph *graph, const uint32_t *ids, size_t count);
+
 /* SHA-256 by the CPU's instructions where it has them, or by the portable code if told to. */
 void hrope_sha256(const uint8_t *bytes, size_t size, bool portable, uint8_t *digest);
+
+typedef struct {
+    const uint8_t *bytes;
+    size_t size;
+    uint8_t *digest;
+} hrope_message;
+
+typedef enum { HROPE_FASTEST, HROPE_AVX2, HROPE_AVX512 } hrope_hasher;
+
+/* Hashes each message, eight at a time where that is faster. False if the CPU lacks that hasher. */
+bool hrope_sha256_many(const hrope_message *messages, size_t count, hrope_hasher hasher);
 
 /* END BINDINGS */
 

@@ -2,11 +2,14 @@
 #include <stdatomic.h>
 #include <string.h>
 
-#include "rope.h"
+#include "sha256.h"
 
 typedef void compressor(uint32_t state[8], const uint8_t *blocks, size_t count);
 
-static const uint32_t ROUND_CONSTANTS[64] = {
+const uint32_t SHA256_INITIAL_STATE[8] = {0x6a09e667, 0xbb67ae85, 0x3c6ef372, 0xa54ff53a,
+                                          0x510e527f, 0x9b05688c, 0x1f83d9ab, 0x5be0cd19};
+
+const uint32_t SHA256_ROUND_CONSTANTS[64] = {
     0x428a2f98, 0x71374491, 0xb5c0fbcf, 0xe9b5dba5, 0x3956c25b, 0x59f111f1, 0x923f82a4, 0xab1c5ed5,
     0xd807aa98, 0x12835b01, 0x243185be, 0x550c7dc3, 0x72be5d74, 0x80deb1fe, 0x9bdc06a7, 0xc19bf174,
     0xe49b69c1, 0xefbe4786, 0x0fc19dc6, 0x240ca1cc, 0x2de92c6f, 0x4a7484aa, 0x5cb0a9dc, 0x76f988da,
@@ -36,7 +39,7 @@ static void compress_portable(uint32_t state[8], const uint8_t *blocks, size_t c
         for (size_t i = 0; i < 64; i++) {
             uint32_t a = v[0], e = v[4];
             uint32_t t1 = v[7] + (rotate(e, 6) ^ rotate(e, 11) ^ rotate(e, 25)) +
-                          ((e & v[5]) ^ (~e & v[6])) + ROUND_CONSTANTS[i] + w[i];
+                          ((e & v[5]) ^ (~e & v[6])) + SHA256_ROUND_CONSTANTS[i] + w[i];
             uint32_t t2 = (rotate(a, 2) ^ rotate(a, 13) ^ rotate(a, 22)) +
                           ((a & v[1]) ^ (a & v[2]) ^ (v[1] & v[2]));
             v[7] = v[6], v[6] = v[5], v[5] = e, v[4] = v[3] + t1;
@@ -72,7 +75,7 @@ compress_x86(uint32_t state[8], const uint8_t *blocks, size_t count) {
                                             _mm_alignr_epi8(w[(i + 3) % 4], w[(i + 2) % 4], 4));
                 w[i % 4] = _mm_sha256msg2_epu32(sum, w[(i + 3) % 4]);
             }
-            __m128i wk = _mm_add_epi32(w[i % 4], load(ROUND_CONSTANTS + 4 * i));
+            __m128i wk = _mm_add_epi32(w[i % 4], load(SHA256_ROUND_CONSTANTS + 4 * i));
             cdgh = _mm_sha256rnds2_epu32(cdgh, abef, wk);
             abef = _mm_sha256rnds2_epu32(abef, cdgh, _mm_shuffle_epi32(wk, 0x0e));
         }
@@ -110,7 +113,8 @@ static void compress_arm(uint32_t state[8], const uint8_t *blocks, size_t count)
             w[i % 4] = i < 4 ? vreinterpretq_u32_u8(vrev32q_u8(vld1q_u8(blocks + 16 * i)))
                              : vsha256su1q_u32(vsha256su0q_u32(w[i % 4], w[(i + 1) % 4]),
                                                w[(i + 2) % 4], w[(i + 3) % 4]);
-            uint32x4_t wk = vaddq_u32(w[i % 4], vld1q_u32(ROUND_CONSTANTS + 4 * i)), old = abcd;
+            uint32x4_t wk = vaddq_u32(w[i % 4], vld1q_u32(SHA256_ROUND_CONSTANTS + 4 * i)),
+                       old = abcd;
             abcd = vsha256hq_u32(abcd, efgh, wk);
             efgh = vsha256h2q_u32(efgh, old, wk);
         }
@@ -143,20 +147,31 @@ static compressor *fastest(void) {
     return compress;
 }
 
-void hrope_sha256(const uint8_t *bytes, size_t size, bool portable, uint8_t *digest) {
-    compressor *compress = portable ? compress_portable : fastest();
-    uint32_t state[8] = {0x6a09e667, 0xbb67ae85, 0x3c6ef372, 0xa54ff53a,
-                         0x510e527f, 0x9b05688c, 0x1f83d9ab, 0x5be0cd19};
-    compress(state, bytes, size / 64);
+bool sha256_has_instructions(void) {
+    return fastest() != compress_portable;
+}
 
-    uint8_t tail[128] = {0};
+size_t sha256_pad(const uint8_t *bytes, size_t size, uint8_t tail[128]) {
     size_t rest = size % 64, tail_size = rest < 56 ? 64 : 128;
+    memset(tail, 0, 128);
     memcpy(tail, bytes + size - rest, rest);
     tail[rest] = 0x80;
     for (size_t i = 0; i < 8; i++)
         tail[tail_size - 1 - i] = (uint8_t)((uint64_t)size * 8 >> 8 * i);
-    compress(state, tail, tail_size / 64);
+    return tail_size / 64;
+}
 
+void sha256_write_digest(const uint32_t state[8], uint8_t *digest) {
     for (size_t i = 0; i < 32; i++)
         digest[i] = (uint8_t)(state[i / 4] >> (24 - 8 * (i % 4)));
+}
+
+void hrope_sha256(const uint8_t *bytes, size_t size, bool portable, uint8_t *digest) {
+    compressor *compress = portable ? compress_portable : fastest();
+    uint32_t state[8];
+    uint8_t tail[128];
+    memcpy(state, SHA256_INITIAL_STATE, sizeof state);
+    compress(state, bytes, size / 64);
+    compress(state, tail, sha256_pad(bytes, size, tail));
+    sha256_write_digest(state, digest);
 }

@@ -46,6 +46,19 @@ def test_sha256_agrees_with_hashlib(portable):
         assert bytes(digest) == hashlib.sha256(data[:size]).digest()
 
 
+@pytest.mark.parametrize("hasher", ["FASTEST", "AVX2", "AVX512"])
+def test_so_do_messages_that_are_hashed_together(hasher):
+    rng = random.Random(0)
+    for count in [*range(20), 300]:
+        sizes = [rng.choice([rng.randrange(130), rng.randrange(4103)]) for _ in range(count)]
+        inputs = [ffi.from_buffer("uint8_t[]", rng.randbytes(size)) for size in sizes]
+        digests = [ffi.new("uint8_t[32]") for _ in sizes]
+        messages = ffi.new("hrope_message[]", list(zip(inputs, sizes, digests, strict=True)))
+        if not lib.hrope_sha256_many(messages, count, getattr(lib, f"HROPE_{hasher}")):
+            pytest.skip(f"this CPU lacks {hasher}")
+        assert list(map(bytes, digests)) == [hashlib.sha256(bytes(i)).digest() for i in inputs]
+
+
 @pytest.mark.parametrize("name", corpus.TRACES)
 def test_an_editing_trace_replays_one_version_an_edit(name):
     first, edits, last = corpus.editing_trace(needs.data(f"editing/{name}.json.gz"))

@@ -76,6 +76,48 @@ static void check_repacking(hrope_batch *batch, choices *c) {
     free(wanted);
 }
 
+/* Cuts the input into messages, for each hasher that this CPU has. */
+static void check_lanes(const uint8_t *bytes, size_t size, choices *c) {
+    enum { MESSAGES = 20 };
+    hrope_message messages[MESSAGES];
+    uint8_t digests[MESSAGES][32], expected[32];
+    size_t count = choose(c, MESSAGES + 1);
+    for (size_t i = 0; i < count; i++) {
+        size_t length = choose(c, least(size, 300) + 1); /* at the end, where an overrun shows */
+        messages[i] = (hrope_message){bytes + size - length, length, digests[i]};
+    }
+    for (hrope_hasher hasher = HROPE_FASTEST; hasher <= HROPE_AVX512; hasher++) {
+        memset(digests, 0, sizeof digests);
+        bool is_supported = hrope_sha256_many(messages, count, hasher);
+        for (size_t i = 0; is_supported && i < count; i++) {
+            hrope_sha256(messages[i].bytes, messages[i].size, true, expected);
+            REQUIRE(same_fingerprint(digests[i], expected));
+        }
+    }
+}
+
+/* In arrays of just the size that rope.h asks for. What it marks must be complete or unseen. */
+static void check_graph(const hrope_batch *batch) {
+    size_t count = hrope_batch_count(batch), edges = hrope_batch_edges(batch), cells = 1;
+    while (cells <= count + edges)
+        cells *= 2;
+    hrope_graph graph = {.vertices = malloc((count + edges) * sizeof(hrope_vertex)),
+                         .edges = malloc(edges * sizeof(uint32_t) + 1),
+                         .cells = calloc(cells, sizeof(uint32_t)),
+                         .cell_count = cells};
+    uint32_t *ids = malloc(count * sizeof *ids);
+    const uint8_t *root = batch_node(batch, count - 1)->head.fingerprint;
+    uint8_t unseen[2 * FINGERPRINT_SIZE];
+    int64_t result;
+    hrope_graph_add(&graph, batch, ids);
+    while ((result = hrope_graph_mark(&graph, root, 1, unseen, 2)) > 0)
+        hrope_graph_flag(&graph, unseen, (size_t)result, HROPE_LOST);
+    REQUIRE(!result == !!(graph.vertices[ids[count - 1]].flags & HROPE_COMPLETE));
+    hrope_graph_sweep(&graph, ids, count);
+    REQUIRE(graph.dropped_nodes < count && graph.kept_leaf_bytes == graph.reached_leaf_bytes);
+    free(ids), free(graph.vertices), free(graph.edges), free(graph.cells);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     hrope_pack *pack = hrope_pack_open(bytes, size);
     if (!pack)
@@ -98,8 +140,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     for (size_t i = count - least(count, ROOTS); i < count; i++)
         exercise(&source, as_rope(batch_node(batch, i)),
                  as_rope(batch_node(batch, choose(&c, count))), &c);
-    if (count)
+    if (count) {
         check_repacking(batch, &c);
+        check_graph(batch);
+    }
+    check_lanes(bytes, size, &(choices){random, random + sizeof random});
     hrope_cache_free(source.cache);
     hrope_batch_free(batch);
     hrope_pack_free(pack);
