@@ -26,8 +26,9 @@ from hropedb.sdk.chat import Chat
 from hropedb.sdk.database import Database, connect
 from hropedb.sdk.folders import FolderReport
 from hropedb.sdk.prefixes import Prefix, PrefixTree
-from hropedb.sdk.snapshot import Move, Snapshot
+from hropedb.sdk.snapshot import BlamedLine, Move, Snapshot
 from hropedb.sdk.transaction import Transaction
+from hropedb.sdk.turns import Turn, TurnTree
 from hropedb.sync.report import SyncReport
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
 __all__ = [
     "AccessError",
     "AlreadyExistsError",
+    "BlamedLine",
     "Branch",
     "Chat",
     "Conflict",
@@ -69,6 +71,8 @@ __all__ = [
     "SyncConflictError",
     "SyncReport",
     "Transaction",
+    "Turn",
+    "TurnTree",
     "UnavailableError",
     "VerifyReport",
     "connect",

@@ -60,6 +60,7 @@ class Content(Mirror[C], snapshot.Addressable):
 
     read = query(snapshot.Content.read)
     read_bytes = query(snapshot.Content.read_bytes)
+    blame = query(snapshot.Content.blame)
     measure = query(snapshot.Content.measure)
     written_by = query(snapshot.Content.written_by)
     stream = iterated(snapshot.Content.stream, batch=1)
@@ -102,6 +103,7 @@ class Branch(Content[hropedb.Branch]):
     edit = write(hropedb.Branch.edit)
     replace = write(hropedb.Branch.replace)
     merge = write(hropedb.Branch.merge)
+    revert = write(hropedb.Branch.revert)
     reset = write(hropedb.Branch.reset)
     tag = write(hropedb.Branch.tag)
     fork = forked(hropedb.Branch.fork)
@@ -119,7 +121,11 @@ class Chat(Content[hropedb.Chat]):
     head = mirror.AwaitedAttribute[Snapshot]()
     count = query(hropedb.Chat.__len__)
     messages = query(hropedb.Chat.messages)
+    turns = query(hropedb.Chat.turns)
+    tree = query(hropedb.Chat.tree)
     append = write(hropedb.Chat.append)
+    pop = write(hropedb.Chat.pop)
+    clear = write(hropedb.Chat.clear)
     replace = write(hropedb.Chat.replace)
     fork = forked(hropedb.Chat.fork)
 

@@ -99,6 +99,7 @@ class Database(Mirror[hropedb.Database], Awaitable["Database"]):
     checkout = query(hropedb.Database.checkout)
     lcp = query(hropedb.Database.lcp)
     diff = query(hropedb.Database.diff)
+    unified_diff = query(hropedb.Database.unified_diff)
     match = query(hropedb.Database.match)
     prefix_tree = query(hropedb.Database.prefix_tree)
     docs = query(hropedb.Database.docs)

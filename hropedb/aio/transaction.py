@@ -101,6 +101,7 @@ class TransactionBranch(Content[blocking.TransactionBranch]):
     edit = buffered(blocking.TransactionBranch.edit)
     replace = buffered(blocking.TransactionBranch.replace)
     merge = buffered(blocking.TransactionBranch.merge)
+    revert = buffered(blocking.TransactionBranch.revert)
     reset = buffered(blocking.TransactionBranch.reset)
     tag = buffered(blocking.TransactionBranch.tag)
     fork = forked(blocking.TransactionBranch.fork)
@@ -117,7 +118,10 @@ class TransactionChat(Content[blocking.TransactionChat]):
     head = mirror.AwaitedAttribute[Snapshot]()
     count = query(blocking.TransactionChat.__len__)
     messages = query(blocking.TransactionChat.messages)
+    turns = query(blocking.TransactionChat.turns)
     append = buffered(blocking.TransactionChat.append)
+    pop = buffered(blocking.TransactionChat.pop)
+    clear = buffered(blocking.TransactionChat.clear)
     replace = buffered(blocking.TransactionChat.replace)
     fork = forked(blocking.TransactionChat.fork)
 

@@ -12,6 +12,9 @@ from hropedb.cli.output import warn
 _COMMAND_MODULES = (
     "documents",
     "history",
+    "log",
+    "lines",
+    "chat",
     "branches",
     "compare",
     "merge",

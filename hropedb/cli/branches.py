@@ -138,6 +138,19 @@ def reset(doc: str, ref: str, branch: str, write_options: WriteOptions, json: bo
 
 @commands.command()
 @options.doc
+@click.argument("ref", help="The snapshot to undo: a branch, tag, id or REF~N.")
+@options.branch
+@options.writing
+@json_flag
+def revert(doc: str, ref: str, branch: str, write_options: WriteOptions, json: bool) -> None:
+    """Undo what one snapshot changed, in a new snapshot. Later changes stay."""
+    with open_store() as db:
+        head = db.branch(doc, branch).revert(ref, **write_options)
+    print_head(head, branch, json)
+
+
+@commands.command()
+@options.doc
 @options.ref_name
 @options.writing
 @json_flag

@@ -1,7 +1,5 @@
 """Comparing content: differences, and shared prefixes."""
 
-import os
-import sys
 from collections.abc import Sequence
 
 import click
@@ -10,7 +8,7 @@ from hropedb import Database, InvalidInputError, NotFoundError, PrefixTree, Rope
 from hropedb.cli import options
 from hropedb.cli.connection import open_store
 from hropedb.cli.output import json_flag, print_json, print_table
-from hropedb.cli.parameters import WholeNumber, flag
+from hropedb.cli.parameters import flag
 from hropedb.cli.snapshots import as_json, short
 from hropedb.rope.content import Kind, Unit
 
@@ -24,8 +22,6 @@ _versions = click.argument(
     help="With no REF, main's parent and main. With one, it and main. "
     "For two documents: DOC DOC, or DOC REF DOC REF.",
 )
-
-_BINARY_PROBE_BYTES = 8000
 
 
 def _pair(db: Database, words: Sequence[str]) -> tuple[Snapshot, Snapshot]:
@@ -46,39 +42,27 @@ def _pair(db: Database, words: Sequence[str]) -> tuple[Snapshot, Snapshot]:
     raise InvalidInputError("give DOC and up to two REFs, or DOC REF DOC REF")
 
 
-def _is_binary(snapshot: Snapshot) -> bool:
-    probe = min(snapshot.size_bytes, _BINARY_PROBE_BYTES)
-    return snapshot.kind == "bytes" and b"\0" in snapshot.read_bytes(0, probe)
-
-
 @commands.command()
 @_versions
-@click.option("--unified", "-U", type=WholeNumber(0), default=3, help="Lines of context.")
-@click.option("--color/--no-color", default=None, help="By default, on a terminal.")
+@options.unified
+@options.color
 @options.unit
 @flag("--json", help="Print edits, which edit can apply.")
 def diff(
     versions: Sequence[str], unified: int, color: bool | None, unit: Unit | None, json: bool
 ) -> None:
     """Show what changed between two versions, as a unified diff."""
-    from hropedb.cli.unified import coloured, for_terminal, unified_diff
+    from hropedb.cli.patches import patch_lines, print_patch
 
     if unit and not json:
         raise InvalidInputError("--unit is for --json: a unified diff goes by line")
-    on_terminal = sys.stdout.isatty()
-    color = on_terminal and not os.environ.get("NO_COLOR") if color is None else color
     with open_store() as db:
         old, new = _pair(db, versions)
         if json:
             edits = [e._replace(insert=as_json(e.insert)) for e in db.diff(old, new, unit=unit)]
             print_json({"edits": [edit._asdict() for edit in edits], "unit": unit})
-        elif old.kind == new.kind and (_is_binary(old) or _is_binary(new)):
-            if old.fingerprint != new.fingerprint:
-                print(f"Binary content differs from byte {db.lcp(old, new):,}; --json gives edits")
         else:
-            for number, line in enumerate(unified_diff(db, old, new, unified)):
-                shown = for_terminal(line) if on_terminal else line
-                sys.stdout.buffer.write(coloured(shown, number < 2) if color else shown)
+            print_patch(patch_lines(db, old, new, unified), color)
 
 
 @commands.command()

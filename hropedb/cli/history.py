@@ -42,18 +42,6 @@ def ls(prefix: str, limit: int | None, json: bool) -> None:
 
 
 @commands.command()
-@options.doc
-@options.at
-@options.as_of
-@options.limit
-@json_flag
-def log(doc: str, at: str, as_of: str | None, limit: int | None, json: bool) -> None:
-    """List a snapshot and its ancestors, newest first."""
-    with open_store() as db:
-        print_snapshots(options.checkout(db, doc, at, as_of).log(limit=limit), json)
-
-
-@commands.command()
 @click.argument("doc", required=False, help="Only this document.")
 @options.prefix_option
 @click.option("--author", help="Only this author's.")

@@ -85,7 +85,7 @@ def _with_markers(conflict: Conflict, error: MergeConflictError) -> Iterator[byt
 
 
 def _show(error: MergeConflictError, output: Path | None, json: bool) -> None:
-    from hropedb.cli.unified import for_terminal
+    from hropedb.cli.patches import for_terminal
 
     if output:
         with output.open("wb") as file:

@@ -42,6 +42,8 @@ block_size = click.option(
     help="Round down to whole blocks of this length.",
 )
 limit = click.option("--limit", "-n", type=WholeNumber(0), help="At most this many.")
+unified = click.option("--unified", "-U", type=WholeNumber(0), default=3, help="Lines of context.")
+color = click.option("--color/--no-color", default=None, help="By default, on a terminal.")
 message = click.option("--message", "-m", help="Why.")
 author = click.option("--author", envvar="HROPEDB_AUTHOR", show_envvar=True, help="Who.")
 meta = click.option(

@@ -28,7 +28,7 @@ from hropedb.protocol.wire import Json
 from hropedb.rope.content import Edits, gather_edits
 from hropedb.storage.records import Note
 
-LOCAL_FIELDS = {"doc_number": 0, "caller": None}
+LOCAL_FIELDS = {"etag": None, "doc_number": 0, "caller": None}
 """These mean nothing outside their store, and do not travel. The far side gets these values."""
 
 
@@ -108,7 +108,7 @@ def _codec(field: Field, is_request: bool) -> Codec:
     if kind is bytes:
         return Codec(None, wire.decode_value)
     if kind is str and is_request:
-        return Codec(partial(_check_str, name or "item"))
+        return Codec(partial(_check_str, field.attribute or "item"))
     if is_record(kind):
         return Codec(*record_codec(kind, is_request))
     if (container := get_origin(kind)) in (list, tuple, Sequence):

@@ -132,6 +132,24 @@ class Replace(Operation):
     new: Insert
 
 
+@operation("append_messages")
+class AppendMessages(Operation):
+    """Adds messages to a chat, which is made if need be."""
+
+    lines: Annotated[str, Wire("messages", name="messages")]
+
+    def as_append(self) -> Append:
+        place = self.doc, self.branch, self.expect, self.note
+        append = Append(*place, content=self.lines, kind="text", create=True, line=True)
+        append.caller = self.caller
+        return append
+
+
+@operation("pop_message")
+class PopMessage(Operation):
+    """Removes a chat's last message. If it has none, nothing changes, and there is no snapshot."""
+
+
 @operation("replace_messages")
 class ReplaceMessages(Operation):
     """Puts messages in place of a chat's from `start` up to `stop`."""
@@ -155,6 +173,13 @@ class Merge(Operation):
 
     source: Revision
     resolved: Content | None = None
+
+
+@operation("revert")
+class Revert(Operation):
+    """Undoes the change that the snapshot `at` made to its first parent, and keeps later ones."""
+
+    at: Revision
 
 
 @operation("fork")

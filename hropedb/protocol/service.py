@@ -13,6 +13,7 @@ from typing import Annotated, Any, Generic, Literal, NamedTuple, Protocol, TypeA
 from hropedb import limits
 from hropedb.protocol.declarations import ROUTES as ROUTES
 from hropedb.protocol.declarations import Wire, route
+from hropedb.protocol.lines import Blame, Messages, StoredTurn, TurnInTree
 from hropedb.protocol.operations import Operation
 from hropedb.rope.content import Edit, Flat, Kind, Unit
 from hropedb.rope.tree import RopeTree
@@ -29,6 +30,7 @@ RefName: TypeAlias = Annotated[
 AsOf: TypeAlias = Annotated[int | None, Wire(help="What the branch held at this time.")]
 UnitName: TypeAlias = Annotated[str | None, Wire(type=Unit)]
 BlockSize: TypeAlias = Annotated[int, Wire(help="Round down to a multiple of this.")]
+Last: TypeAlias = Annotated[int | None, Wire(help="In place of a range: the last so many.")]
 Cursor: TypeAlias = Annotated[str | None, Wire(help="From the page before.")]
 PageSize: TypeAlias = Annotated[int, Wire(limit=limits.PAGE_ITEMS)]
 
@@ -210,15 +212,33 @@ class Service(Protocol):
     def resolve_with_content(self, at: FlatAt) -> Checkout:
         """A snapshot, with its content if that is small and the server has it in memory."""
 
-    @route("GET", "/v1/chats/{doc}", answer="messages")
+    @route("GET", "/v1/chats/{doc}", etag=lambda found: found.etag)
     def messages(
         self,
         at: FlatAt,
         start: int = 0,
         stop: int | None = None,
-        last: Annotated[int | None, Wire(help="In place of a range: the last so many.")] = None,
-    ) -> list[dict[str, Any]]:
+        last: Last = None,
+    ) -> Messages:
         """A chat's messages. One that was never made has none."""
+
+    @route("GET", "/v1/chat-turns/{doc}", answer="turns", is_slow=True)
+    def turns(
+        self, at: FlatAt, start: int = 0, stop: int | None = None, last: Last = None
+    ) -> list[StoredTurn]:
+        """A chat's messages, each with the snapshot that wrote it."""
+
+    @route("GET", "/v1/chat-trees/{doc}", answer="turns", is_slow=True)
+    def turn_tree(self, doc: Doc) -> list[TurnInTree]:
+        """The turns of all of a chat's branches, each once, and each after its parent."""
+
+    @route("GET", "/v1/blame/{doc}", is_slow=True)
+    def blame(self, at: FlatAt, start: int = 0, stop: int | None = None) -> Blame:
+        """Some lines, each with the snapshot that last changed it."""
+
+    @route("POST", "/v1/unified-diff", answer="diff", is_slow=True)
+    def unified_diff(self, a: At, b: At, context: int = 3) -> Annotated[str | bytes, Wire("value")]:
+        """What turns `a` into `b`, as `patch` reads it."""
 
     def read(
         self, at: At, start: int, stop: int | None, unit: str | None

@@ -82,6 +82,14 @@ class BranchWrites(Content, Generic[R]):
             ops.Merge, options, source=ref_in(self._service, self.doc, source), resolved=content
         )
 
+    def revert(self, at: Revision, **options: Unpack[WriteOptions]) -> R:
+        """Undoes what the snapshot `at` changed, in a new snapshot. Later changes stay.
+
+        For a merge, that is all that it brought in. It costs as a merge does, and raises
+        `MergeConflictError`, changing nothing, if a later change touches the same lines.
+        """
+        return self._do(ops.Revert, options, at=ref_in(self._service, self.doc, at))
+
     def reset(self, at: Revision, **options: Unpack[WriteOptions]) -> R:
         """Moves the branch. `moves` says where it was, so that this can be undone."""
         return self._do(ops.Reset, options, at=ref_in(self._service, self.doc, at))

@@ -12,8 +12,15 @@ from hropedb.rope.content import check_range
 from hropedb.sdk.branch import Branch, BranchWrites
 from hropedb.sdk.inputs import WriteOptions, split_options
 from hropedb.sdk.snapshot import Content, Snapshot
+from hropedb.sdk.turns import Turn, TurnTree, build_turn_tree, public_turn
+from hropedb.storage.records import Record
 
 R = TypeVar("R")
+
+
+def popped_message(service: Service, made: Record) -> dict[str, Any]:
+    """The message that a pop removed, in making that snapshot."""
+    return service.messages(At(made.doc, made.parents[0]), last=1).messages[0]
 
 
 class ChatWrites(Content, Generic[R]):
@@ -56,7 +63,19 @@ class ChatWrites(Content, Generic[R]):
         """
         start, stop = check_range(start, stop, None)
         last = last if last is None else check_count(last, "last")
-        return self._service.messages(self._at_even_unmade(), start, stop, last)
+        return self._service.messages(self._at_even_unmade(), start, stop, last).messages
+
+    def turns(
+        self, start: int = 0, stop: int | None = None, *, last: int | None = None
+    ) -> list[Turn]:
+        """The same messages as `messages` gives, each with the snapshot that wrote it.
+
+        `chat.turns(last=20)` is one call. It looks at each snapshot made since the first of them.
+        """
+        start, stop = check_range(start, stop, None)
+        last = last if last is None else check_count(last, "last")
+        found = self._service.turns(self._at_even_unmade(), start, stop, last)
+        return list(map(public_turn, found))
 
     def append(self, messages: Iterable[Message], **options: Unpack[WriteOptions]) -> R:
         """Adds a list of messages as one snapshot, and makes the chat if need be.
@@ -81,6 +100,19 @@ class ChatWrites(Content, Generic[R]):
             raise InvalidInputError(f"start {start} is after stop {stop}")
         lines = to_lines(messages)
         return self.branch._do(ops.ReplaceMessages, options, start=start, stop=stop, lines=lines)
+
+    def pop(self, **options: Unpack[WriteOptions]) -> dict[str, Any] | None:
+        """Removes the last message and returns it, or returns None if there is none.
+
+        It is one snapshot, so two callers never get the same message. In a transaction nothing is
+        removed until the commit, and it returns None.
+        """
+        made = self.branch._do(ops.PopMessage, options)
+        return popped_message(self._service, made._record) if isinstance(made, Snapshot) else None
+
+    def clear(self, **options: Unpack[WriteOptions]) -> R:
+        """Removes every message, as one snapshot. The history keeps them: see `Database.erase`."""
+        return self.branch._do(ops.Write, options, content="", kind="text")
 
     def fork(
         self, name: str, *, messages: int | None = None, **options: Unpack[WriteOptions]
@@ -114,3 +146,39 @@ class Chat(ChatWrites[Snapshot]):
 
     def _sibling(self, name: str) -> Self:
         return type(self)(self._service, self.branch.doc, name)
+
+    def tree(self) -> TurnTree:
+        """The turns of every branch of the conversation, as one tree.
+
+        `len(node.children)` is the 3 of a chat window's "2 of 3". It is one call, in which a turn
+        that branches share is read and sent once.
+        """
+        return build_turn_tree(self._service.turn_tree(self.branch.doc))
+
+
+class _FixedBranch(Branch):
+    """What a `ChatAt` has for a branch. It is read at a snapshot, and refuses every write."""
+
+    __slots__ = ("_fixed",)
+
+    def __init__(self, service: Service, at: At) -> None:
+        super().__init__(service, at.doc, at.ref)
+        self._fixed = at
+
+    def _at(self) -> At:
+        return self._fixed
+
+    def _submit(self, operations: list[ops.Operation], key: str | None) -> Snapshot:
+        raise InvalidInputError("a chat opened with `at` or `as_of` is for reading: name a branch")
+
+
+class ChatAt(Chat):
+    """A chat as it is at a snapshot, tag or time."""
+
+    __slots__ = ()
+
+    def __init__(self, service: Service, at: At) -> None:
+        self._service, self.branch = service, _FixedBranch(service, at)
+
+    def _at_even_unmade(self) -> At:
+        return self.head._at()  # so that a wrong name is an error, and no empty chat

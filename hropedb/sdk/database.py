@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from hropedb.errors import InvalidInputError, NotFoundError
 from hropedb.protocol import operations as ops
-from hropedb.protocol.checks import make_note, meta_text, object_text
+from hropedb.protocol.checks import check_count, make_note, meta_text, object_text
 from hropedb.protocol.service import (
     At,
     GcReport,
@@ -27,7 +27,7 @@ from hropedb.rope.content import Edit, Unit, Value
 from hropedb.rope.value import Rope, unwrap
 from hropedb.sdk import watching
 from hropedb.sdk.branch import Branch, Revision, commit, ref_in
-from hropedb.sdk.chat import Chat
+from hropedb.sdk.chat import Chat, ChatAt
 from hropedb.sdk.documents import DocumentWrites
 from hropedb.sdk.folders import FolderReport
 from hropedb.sdk.inputs import Progress, paged
@@ -124,9 +124,25 @@ class Database(DocumentWrites[Snapshot, Branch]):
         record, content = service.resolve_with_content(At(doc, ref, as_of_us))
         return Snapshot(service, record, content, as_of is not None)
 
-    def chat(self, doc: str, branch: str = "main") -> Chat:
-        """A conversation: a text document of one JSON message a line, made on the first append."""
-        return Chat(self._service, doc, branch)
+    def chat(
+        self,
+        doc: str,
+        branch: str = "main",
+        *,
+        at: "Revision | None" = None,
+        as_of: datetime | None = None,
+    ) -> Chat:
+        """A conversation: a text document of one JSON message a line, made on the first append.
+
+        With `at`, a snapshot or tag, or with `as_of`, it is the chat as it was, for reading. This
+        call does not touch the store.
+        """
+        if at is None and as_of is None:
+            return Chat(self._service, doc, branch)
+        if at is not None and branch != "main":
+            raise InvalidInputError("give either a branch or `at`")
+        ref = branch if at is None else ref_in(self._service, doc, at)
+        return ChatAt(self._service, At(doc, ref, to_microseconds(as_of, "as_of")))
 
     def transaction(self, *, idempotency_key: str | None = None) -> Transaction:
         return Transaction(self._service, idempotency_key)
@@ -140,6 +156,16 @@ class Database(DocumentWrites[Snapshot, Branch]):
     def diff(self, a: Addressable, b: Addressable, *, unit: Unit | None = None) -> list[Edit]:
         """Edits that turn `a` into `b`, each applying to the result of the one before."""
         return self._service.diff(self._place(a), self._place(b), unit)
+
+    def unified_diff(self, a: Addressable, b: Addressable, *, context: int = 3) -> Any:
+        """What changed from `a` to `b`, as `patch` and `git apply` read it: empty if nothing.
+
+        It is a str, or bytes for content of that kind. `context` is the number of unchanged lines
+        around each change, and tokens count as one a line. Only the changes and their context are
+        read. Raises `InvalidInputError` if the kinds differ.
+        """
+        lines = check_count(context, "context")
+        return self._service.unified_diff(self._place(a), self._place(b), lines)
 
     def match(
         self, content: Value | Rope | Addressable, *, prefix: str = "", block_size: int = 1

@@ -75,6 +75,16 @@ class Content(Addressable):
         """The length in `unit`. A last line with no LF counts as a line."""
         return self._service.measure(self._at(), unit)
 
+    def blame(self, start: int = 0, stop: int | None = None) -> list["BlamedLine"]:
+        """The lines from `start` up to `stop`, each with the snapshot that last changed it.
+
+        It compares snapshots with their parents, back to the oldest that wrote one of these lines.
+        Raises `InvalidInputError` for tokens, which have no lines.
+        """
+        found = self._service.blame(self._at(), *check_range(start, stop, None))
+        notes = {s.id: (to_datetime(s.time_us), s.note.author) for s in found.snapshots}
+        return [BlamedLine(*line, *notes[line.snapshot]) for line in found.lines]
+
     def log(self, *, limit: int | None = None) -> Iterator["Snapshot"]:
         """This snapshot or head, and its ancestors, newest first."""
         at, service = self._at(), self._service
@@ -197,6 +207,17 @@ class Snapshot(Version, Content):
 def _meta(note: records.Note) -> dict[str, Any]:
     meta: dict[str, Any] = json.loads(note.meta or "{}")
     return meta
+
+
+@dataclass(frozen=True)
+class BlamedLine:
+    """A line's number from 0, its text with no line end, and the snapshot that last changed it."""
+
+    line: int
+    text: str
+    snapshot: str
+    time: datetime
+    author: str | None
 
 
 @dataclass(frozen=True)

@@ -229,6 +229,26 @@ class Applier:
             tree = merge_snapshots(self.view, doc, [cut], ours, theirs, self.admit_report)
         return self._commit(doc, ref, op, tree, ours, theirs)
 
+    def revert(self, op: ops.Revert) -> Record:
+        from hropedb.versioning.merge import revert_snapshot
+
+        doc, ref = self._refs.branch(op)
+        head, undone = self.view.head(doc, ref), self.view.find(doc, op.at)
+        tree = revert_snapshot(self.view, doc, head, undone, self.admit_report)
+        return self._commit(doc, ref, op, tree, head)
+
+    def append_messages(self, op: ops.AppendMessages) -> Record:
+        return self.append(op.as_append())
+
+    def pop_message(self, op: ops.PopMessage) -> Record | None:
+        if op.expect is None and not self._exists(op.doc):
+            return None
+        doc, ref = self._refs.branch(op)
+        if not (head := chats.check_is_chat(self.view.head(doc, ref))).size_bytes:
+            return None
+        tree = chats.without_last_message(self.view.tree(head), op.doc)
+        return self._commit(doc, ref, op, tree, head)
+
     def replace_messages(self, op: ops.ReplaceMessages) -> Record:
         return self._change(op, lambda t: chats.replace_messages(t, op.start, op.stop, op.lines))
 
@@ -257,6 +277,9 @@ _HANDLERS: dict[type, Callable[[Applier, Any], Record | None]] = {
     ops.Append: Applier.append,
     ops.Patch: Applier.patch,
     ops.Replace: Applier.replace,
+    ops.Revert: Applier.revert,
+    ops.AppendMessages: Applier.append_messages,
+    ops.PopMessage: Applier.pop_message,
     ops.ReplaceMessages: Applier.replace_messages,
     ops.ForkChat: Applier.fork_chat,
     ops.Merge: Applier.merge,

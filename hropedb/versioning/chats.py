@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from itertools import takewhile
-from typing import Any
 
 from hropedb import limits
 from hropedb.errors import InvalidInputError
 from hropedb.protocol.checks import check_count
+from hropedb.protocol.lines import Messages
 from hropedb.protocol.messages import from_lines
 from hropedb.protocol.service import At
 from hropedb.rope.content import check_range
@@ -29,25 +29,42 @@ def count_messages(reads: Reads, at: At) -> int:
     return count or 0
 
 
-def read_messages(
-    reads: Reads, at: At, start: int, stop: int | None, last: int | None, limit: limits.Limit
-) -> list[dict[str, Any]]:
+def message_range(
+    tree: RopeTree, start: int, stop: int | None, last: int | None
+) -> tuple[range, int, int]:
+    """The indices of the messages asked for, and where their bytes start and stop."""
     start, stop = check_range(start, stop, None)
     if last is not None and (start or stop is not None):
         raise InvalidInputError("give either a range or `last`")
-
-    def work(record: Record) -> list[dict[str, Any]]:
-        tree, first = reads.tree(check_is_chat(record)), start
-        if last is not None:
-            first = max(tree.measure("line") - check_count(last, "last"), 0)
-        start_bytes, stop_bytes = tree.byte_range(first, stop, "line")
-        limit.check(stop_bytes - start_bytes)
-        return from_lines(reads.content(tree, start_bytes, stop_bytes), record.doc, first)
-
-    messages = reads.run_if_made(work, at)
-    if messages is None and (start or stop):
+    if not tree.size_bytes and (start or stop):
         raise InvalidInputError(f"offset {start or stop} is out of range: the chat is empty")
-    return messages or []
+    count = tree.measure("line")
+    if last is not None:
+        start = max(count - check_count(last, "last"), 0)
+    return range(start, count if stop is None else stop), *tree.byte_range(start, stop, "line")
+
+
+def read_messages(
+    reads: Reads, at: At, start: int, stop: int | None, last: int | None, limit: limits.Limit
+) -> Messages:
+    def work(record: Record) -> Messages:
+        tree = reads.tree(check_is_chat(record))
+        numbers, start_bytes, stop_bytes = message_range(tree, start, stop, last)
+        limit.check(stop_bytes - start_bytes)
+        data = reads.content(tree, start_bytes, stop_bytes)
+        return Messages(from_lines(data, record.doc, numbers.start), record.id)
+
+    if found := reads.run_if_made(work, at):
+        return found
+    message_range(RopeTree.build("text", b""), start, stop, last)
+    return Messages([], None)
+
+
+def without_last_message(tree: RopeTree, doc: str) -> RopeTree:
+    """Refuses a last line that is no message, which its caller could not be given."""
+    numbers, start_bytes, stop_bytes = message_range(tree, 0, None, 1)
+    from_lines(tree.read(start_bytes, stop_bytes), doc, numbers.start)
+    return tree.slice(0, start_bytes)
 
 
 def replace_messages(tree: RopeTree, start: int, stop: int, lines: str) -> RopeTree:

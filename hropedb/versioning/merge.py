@@ -5,7 +5,7 @@ from itertools import takewhile
 from typing import Any
 
 from hropedb.errors import Conflict, MergeConflictError
-from hropedb.rope.content import decode
+from hropedb.rope.content import decode, mixed_kinds
 from hropedb.rope.tree import Builder, RopeTree
 from hropedb.storage.records import Document, Record
 from hropedb.versioning.ancestry import Walk, merge_bases
@@ -34,15 +34,39 @@ def merge_snapshots(
     their_tree, is_far_ahead = view.tree(theirs), _is_far_ahead(view, doc, ours, bases)
     if is_far_ahead and (patched := apply_isolated_hunks(base, our_tree, their_tree)) is not None:
         return patched
+    sides = f"the two sides of the merge of {doc.name!r}"
+    return _merged(base, our_tree, their_tree, sides, (ours.id, theirs.id), admit_report)
+
+
+def revert_snapshot(
+    view: View, doc: Document, head: Record, undone: Record, admit_report: Callable[[int], None]
+) -> RopeTree:
+    """A merge whose base is the undone snapshot, and whose other side is what came before it."""
+    if undone.kind != head.kind:
+        raise mixed_kinds(head.kind, undone.kind)
+    parent = undone.parents[0] if undone.parents else ""
+    before = view.tree(view.find(doc, parent)) if parent else RopeTree.build(head.kind, b"")
+    sides = f"undoing {undone.id[:12]} and later changes to {doc.name!r}"
+    contents = view.tree(undone), view.tree(head), before
+    return _merged(*contents, sides, (head.id, parent), admit_report)
+
+
+def _merged(
+    base: RopeTree,
+    our_tree: RopeTree,
+    their_tree: RopeTree,
+    sides: str,
+    ids: tuple[str, str],
+    admit_report: Callable[[int], None],
+) -> RopeTree:
     pieces = list(_merge(base, our_tree, their_tree))
     if not (count := sum(isinstance(piece, ThreeWayHunk) for piece in pieces)):
         return _build(our_tree, pieces)
     regions = _regions(our_tree, pieces, admit_report)
     first = next(region.line for region in regions if isinstance(region, Conflict))
-    where = f"token {first}" if ours.kind == "tokens" else f"line {first + 1}"
+    where = f"token {first}" if our_tree.kind == "tokens" else f"line {first + 1}"
     places = f"at {where}" if count == 1 else f"in {count:,} places, first at {where}"
-    message = f"the two sides of the merge of {doc.name!r} conflict {places}"
-    raise MergeConflictError(message, regions, ours.id, theirs.id)
+    raise MergeConflictError(f"{sides} conflict {places}", regions, *ids)
 
 
 def _is_far_ahead(view: View, doc: Document, ours: Record, bases: list[Record]) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from hropedb import forking, limits
 from hropedb.errors import InvalidInputError
@@ -16,6 +16,7 @@ from hropedb.protocol.checks import (
     check_position,
     check_ref_name,
 )
+from hropedb.protocol.lines import Blame, Messages, StoredTurn, TurnInTree
 from hropedb.protocol.operations import Operation
 from hropedb.protocol.service import (
     At,
@@ -96,6 +97,9 @@ def _frontier(cursor: str) -> list[str]:
 class Store:
     """Thread-safe. Whatever a plain read does not need is imported on first use."""
 
+    answer_limit = limits.DOCUMENT_BYTES
+    """On the bytes that one call holds in memory and returns. A server sets a lower one."""
+
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self.nodes = Nodes()
@@ -137,27 +141,43 @@ class Store:
         return Checkout(record, self._reads.small_content(record))
 
     def messages(
-        self,
-        at: At,
-        start: int = 0,
-        stop: int | None = None,
-        last: int | None = None,
-        limit: limits.Limit = limits.DOCUMENT_BYTES,
-    ) -> list[dict[str, Any]]:
-        return chats.read_messages(self._reads, at, start, stop, last, limit)
+        self, at: At, start: int = 0, stop: int | None = None, last: int | None = None
+    ) -> Messages:
+        return chats.read_messages(self._reads, at, start, stop, last, self.answer_limit)
 
-    def read(
-        self,
-        at: At,
-        start: int,
-        stop: int | None,
-        unit: str | None,
-        limit: limits.Limit = limits.DOCUMENT_BYTES,
-    ) -> tuple[Record, bytes]:
+    def turns(
+        self, at: At, start: int = 0, stop: int | None = None, last: int | None = None
+    ) -> list[StoredTurn]:
+        from hropedb.versioning.turns import read_turns
+
+        limit = self.answer_limit
+        return self.read_transaction(lambda view: read_turns(view, at, start, stop, last, limit))
+
+    def turn_tree(self, doc: str) -> list[TurnInTree]:
+        from hropedb.versioning.turns import read_tree
+
+        return self.read_transaction(lambda view: read_tree(view, doc, self.answer_limit))
+
+    def blame(self, at: At, start: int = 0, stop: int | None = None) -> Blame:
+        from hropedb.versioning.blame import blame
+
+        return self.read_transaction(lambda view: blame(view, at, start, stop, self.answer_limit))
+
+    def unified_diff(self, a: At, b: At, context: int = 3) -> str | bytes:
+        from hropedb.versioning.unified import unified_diff
+
+        limit = self._diff_limit
+        return self.read_transaction(lambda view: unified_diff(view, a, b, context, limit))
+
+    @property
+    def _diff_limit(self) -> limits.Limit:
+        return min(limits.DIFF_BYTES, self.answer_limit, key=lambda limit: limit.most)
+
+    def read(self, at: At, start: int, stop: int | None, unit: str | None) -> tuple[Record, bytes]:
         def work(record: Record) -> tuple[Record, bytes]:
             tree = self._reads.tree(record)
             first, last = tree.byte_range(start, stop, unit)
-            limit.check(last - first)
+            self.answer_limit.check(last - first)
             return record, self._reads.content(tree, first, last)
 
         return self._reads.run(work, at)
@@ -175,13 +195,11 @@ class Store:
         length = self._reads.run(lambda one, other: tree(one).lcp(tree(other), unit), a, b)
         return _whole_blocks(length, block_size)
 
-    def diff(
-        self, a: At, b: At, unit: str | None = None, limit: limits.Limit = limits.DIFF_BYTES
-    ) -> list[Edit]:
+    def diff(self, a: At, b: At, unit: str | None = None) -> list[Edit]:
         from hropedb.versioning.diff import diff
 
         return self.read_transaction(
-            lambda view: diff(view.tree_at(a), view.tree_at(b), unit, limit)
+            lambda view: diff(view.tree_at(a), view.tree_at(b), unit, self._diff_limit)
         )
 
     def match(

@@ -3,6 +3,7 @@
 import threading
 from typing import TYPE_CHECKING
 
+from hropedb import limits
 from hropedb.versioning.store import open_store
 from hropedb_server.auth.authenticator import Authenticator
 from hropedb_server.background.upkeep import Upkeep
@@ -31,6 +32,7 @@ class Worker:
         self.settings = settings
         self.tokenizer = load_tokenizer(settings)
         self.store = open_store(settings.store)
+        self.store.answer_limit = limits.ANSWER_BYTES
         if settings.engines:
             from hropedb.gateway.relay import Gateway
 

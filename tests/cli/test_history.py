@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from hropedb.cli.unified import for_terminal
+from hropedb.cli.patches import for_terminal
 from tests import needs
 
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from functools import partial
+from functools import cache, partial
+from inspect import signature
 from typing import Any
 
 from hropedb import limits
@@ -15,11 +16,6 @@ from hropedb.protocol.service import (
     ROUTES,
     At,
     Changes,
-    DocEntry,
-    DocInfo,
-    HeadsPage,
-    Match,
-    Order,
     Page,
     Query,
     Retention,
@@ -27,8 +23,7 @@ from hropedb.protocol.service import (
     Stats,
     Stream,
 )
-from hropedb.rope.content import Edit, Flat, Kind
-from hropedb.rope.tree import RopeTree
+from hropedb.rope.content import Kind
 from hropedb.storage.records import Record, Ref
 from hropedb.storage.upload import Upload
 from hropedb.sync.peer import Peer
@@ -49,11 +44,17 @@ def _docs_read(value: Any) -> Iterator[str]:
             yield from _docs_read(item)
 
 
+@cache
+def _takes_also_doc(call: str) -> bool:
+    return "also_doc" in signature(getattr(Store, call)).parameters
+
+
 class Scoped:
     """The `Service`, cut down to a token's rights and prefix.
 
-    A call with a `@route` needs no method here if it names each document that it touches. One that
-    takes a prefix needs a method that narrows it: without, only a token with no prefix may call it.
+    A call with a `@route` needs no method here if it names each document that it touches, or if it
+    takes a prefix and the store's method takes `also_doc`. Any other needs a method that narrows
+    it: without, only a token with no prefix may call it.
     """
 
     __slots__ = ("_gc_attached", "_store", "_token")
@@ -72,14 +73,18 @@ class Scoped:
         route = ROUTES[name][0]
         values = bind(route.call, arguments, named)
         self._token.require(route.right)
-        if self._token.prefix:
-            by_form = [(f.wire.form, v) for f, v in zip(fields_of(route.call), values, strict=True)]
-            docs = [value for form, value in by_form if form == "doc" and value is not None]
-            docs += _docs_read(values)
-            if any(form == "prefix" for form, _ in by_form) or not docs:
-                self._token.require_everywhere(route.right)
-            for doc in docs:
-                self._readable(doc)
+        if not self._token.prefix:
+            return getattr(self._store, name)(*values)
+        forms = [field.wire.form for field in fields_of(route.call)]
+        docs = [v for form, v in zip(forms, values, strict=True) if form == "doc" and v is not None]
+        docs += _docs_read(values)
+        for doc in docs:
+            self._readable(doc)
+        if "prefix" in forms and _takes_also_doc(name):
+            values[forms.index("prefix")], with_own = self.narrow(values[forms.index("prefix")])
+            return getattr(self._store, name)(*values, also_doc=self._token.prefix * with_own)
+        if "prefix" in forms or not docs:
+            self._token.require_everywhere(route.right)
         return getattr(self._store, name)(*values)
 
     def _readable(self, doc: str) -> str:
@@ -101,11 +106,6 @@ class Scoped:
         if not self._token.prefix.startswith(prefix):
             raise self._token.outside(prefix)
         return below, True
-
-    def _scope(self, prefix: str) -> tuple[str, str]:
-        """The prefix to ask the store for, and the one document that is wanted besides, if any."""
-        prefix, with_own = self.narrow(prefix)
-        return prefix, self._token.prefix if with_own else ""
 
     @property
     def caller(self) -> ops.Caller | None:
@@ -155,70 +155,16 @@ class Scoped:
         return self._store.committer.upload(doc, given, asked, made)
 
     def read(self, at: At, start: int, stop: int | None, unit: str | None) -> tuple[Record, bytes]:
-        return self._store.read(self._at(at), start, stop, unit, limits.ANSWER_BYTES)
-
-    def messages(
-        self, at: At, start: int = 0, stop: int | None = None, last: int | None = None
-    ) -> list[dict[str, Any]]:
-        return self._store.messages(self._at(at), start, stop, last, limits.ANSWER_BYTES)
+        return self._store.read(self._at(at), start, stop, unit)
 
     def stream(self, at: At, start: int, stop: int | None, unit: str | None) -> Stream:
         return self._store.stream(self._at(at), start, stop, unit)
-
-    def diff(self, a: At, b: At, unit: str | None = None) -> list[Edit]:
-        return self._store.diff(self._at(a), self._at(b), unit, limits.ANSWER_BYTES)
-
-    def match(
-        self,
-        content: Flat | RopeTree | None = None,
-        like: At | None = None,
-        prefix: str = "",
-        block_size: int = 1,
-    ) -> Match | None:
-        prefix, own = self._scope(prefix)
-        return self._store.match(content, like and self._at(like), prefix, block_size, own)
 
     def sort(self, heads: Sequence[At], block_size: int = 1) -> Sorted:
         return self._store.sort(list(map(self._at, heads)), block_size)
 
     def ref(self, doc: str, name: str) -> Ref:
         return self._store.ref(self._readable(doc), name)
-
-    def docs(
-        self,
-        prefix: str = "",
-        cursor: str | None = None,
-        limit: int = 100,
-        where: str | None = None,
-        order: Order = "name",
-        deleted: bool = False,
-    ) -> Page[DocInfo]:
-        prefix, own = self._scope(prefix)
-        return self._store.docs(prefix, cursor, limit, where, order, deleted, own)
-
-    def list_docs(
-        self,
-        prefix: str = "",
-        cursor: str | None = None,
-        limit: int = 100,
-        where: str | None = None,
-        order: Order = "name",
-        deleted: bool = False,
-    ) -> Page[DocEntry]:
-        prefix, own = self._scope(prefix)
-        return self._store.list_docs(prefix, cursor, limit, where, order, deleted, own)
-
-    def heads(
-        self,
-        prefix: str = "",
-        ref: str = "main",
-        as_of_us: int | None = None,
-        cursor: str | None = None,
-        limit: int = 100,
-        deleted_tags: bool = False,
-    ) -> HeadsPage:
-        prefix, own = self._scope(prefix)
-        return self._store.heads(prefix, ref, as_of_us, cursor, limit, deleted_tags, own)
 
     def refs(
         self, doc: str, cursor: str | None, limit: int, is_tag: bool | None = None

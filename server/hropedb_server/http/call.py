@@ -1,6 +1,7 @@
 """One request, as a route sees it."""
 
 import asyncio
+import re
 import zlib
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any, TypeVar
@@ -29,6 +30,8 @@ T = TypeVar("T")
 
 ARRIVED = "hropedb.arrived"
 """In the scope of a request whose whole body is here, so that reading it can't stall."""
+
+IF_NONE_MATCH = {"If-None-Match": "ETags that the caller has. 304 if the snapshot is one of them."}
 
 _MSGPACK_NAMES = (wire.MSGPACK, "application/x-msgpack", "application/vnd.msgpack")
 _INFLATED_PIECE_BYTES = 1 << 20
@@ -81,6 +84,11 @@ class Call:
     def idempotency_key(self) -> str | None:
         key = self.headers.get("idempotency-key")
         return check_key(key and unquote(key, errors="surrogateescape"))
+
+    def has_etag(self, etag: str) -> bool:
+        """Whether If-None-Match says that the caller has it already."""
+        etags = self.headers.get("if-none-match", "")
+        return bool(etags) and (etags.strip() == "*" or etag in re.split(r'[\s",]+', etags))
 
     def hold(self, size_bytes: int) -> None:
         """Counts memory against the worker's buffer, until the call ends or gives it back."""

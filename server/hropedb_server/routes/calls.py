@@ -10,7 +10,7 @@ from hropedb.protocol.codec import CallCodec
 from hropedb.protocol.declarations import Route, describe, result_of
 from hropedb.protocol.service import ROUTES
 from hropedb_server.http import schemas
-from hropedb_server.http.call import Call
+from hropedb_server.http.call import IF_NONE_MATCH, Call
 from hropedb_server.http.routing import Routes
 
 routes = Routes("Reads and upkeep")
@@ -33,7 +33,10 @@ def _handler(route: Route, name: str) -> Callable[..., Response]:
         if has_doc:
             given["doc"] = call.doc
         result = getattr(call.service, call_name)(*codec.arguments.decode(given))
-        return call.reply(codec.encode_result(result), etag=route.etag and route.etag(result))
+        etag = route.etag and route.etag(result)
+        if etag and call.has_etag(etag):
+            return Response(status_code=304, headers={"etag": f'"{etag}"'})
+        return call.reply(codec.encode_result(result), etag=etag)
 
     handle.__name__, handle.__doc__ = name, route.call.__doc__
     title = f"{name}_{use}".title().replace("_", "")
@@ -58,6 +61,7 @@ for _name, _routes in ROUTES.items():
             _route.path,
             _route.right,
             answers=_answer,
-            statuses=(200 if _answer else 204,),
+            statuses=(200, 304) if _route.etag else (200 if _answer else 204,),
+            headers=IF_NONE_MATCH if _route.etag else None,
             is_slow=_route.is_slow or _route.is_upkeep,
         )(_handler(_route, _name if _route is _routes[0] else f"{_name}_{_route.method.lower()}"))

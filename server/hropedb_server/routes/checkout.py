@@ -18,7 +18,7 @@ from hropedb.rope.content import Unit
 from hropedb.storage.records import Record
 from hropedb.versioning.streaming import CHUNK_BYTES
 from hropedb_server.http import schemas
-from hropedb_server.http.call import Call, disconnection
+from hropedb_server.http.call import IF_NONE_MATCH, Call, disconnection
 from hropedb_server.http.problems import problem, with_status
 from hropedb_server.http.routing import Routes
 from hropedb_server.http.thread_pool import ThreadPool
@@ -27,8 +27,7 @@ from hropedb_server.http.uploads import MEDIA_TYPES
 routes = Routes("Documents")
 
 _RANGE = re.compile(r"bytes=\s*(\d{0,19})-(\d{0,19})", re.IGNORECASE | re.ASCII)
-_CONDITIONS = {
-    "If-None-Match": "ETags that the caller has. 304 if the snapshot is one of them.",
+_CONDITIONS = IF_NONE_MATCH | {
     "Range": "One range of bytes. Ignored with `start` or `stop`.",
     "If-Range": "The ETag for which `Range` is meant.",
 }
@@ -71,7 +70,7 @@ def checkout(call: Call, query: CheckoutQuery) -> Response:
     if "if-none-match" in call.headers or "range" in call.headers:
         record = call.service.resolve(at)
         at = At(at.doc, record.id)
-        if _is_listed(record, call.headers.get("if-none-match", "")):
+        if call.has_etag(record.id):
             return Response(status_code=304, headers=_headers(record))
         if is_whole and (asked := _asked_range(call, record)):
             part = (asked.start, asked.stop, "raw")
@@ -102,10 +101,6 @@ def _headers(record: Record) -> dict[str, str]:
         "cache-control": "private, no-cache",
         "vary": "Accept",
     }
-
-
-def _is_listed(record: Record, etags: str) -> bool:
-    return etags.strip() == "*" or record.id in re.split(r'[\s",]+', etags)
 
 
 def _asked_range(call: Call, record: Record) -> range | None:

@@ -18,6 +18,7 @@ from hropedb.protocol.declarations import Right, describe
 from hropedb.protocol.validation import parse_json, validate
 from hropedb.protocol.wire import Attachment
 from hropedb.rope.content import Kind, mixed_kinds
+from hropedb.storage.records import Record
 from hropedb.versioning.commit import check_operations, kind_of_whole, note_kind
 from hropedb_server.http import schemas
 from hropedb_server.http.call import Call
@@ -88,25 +89,32 @@ def expected_head(call: Call) -> str | None:
     return head
 
 
-def _operation(call: Call, name: str, fields: Mapping[str, Any]) -> ops.Operation:
+def operation(call: Call, name: str, fields: Mapping[str, Any]) -> ops.Operation:
     return decode_operation({"op": name, "doc": call.doc, "expect": expected_head(call), **fields})
 
 
-async def commit(call: Call, operations: Sequence[ops.Operation], status: int = 200) -> Response:
-    """Answers with the last operation's snapshot. A failed If-Match is 412, not just a conflict."""
+async def commit_conditionally(
+    call: Call, operations: Sequence[ops.Operation]
+) -> list[Record | None]:
+    """A failed If-Match is 412, not just a conflict."""
     try:
-        record = (await call.commit(operations))[-1]
+        return await call.commit(operations)
     except ConflictError as error:
         is_stale = operations[0].expect is not None and operations[0].expect in str(error)
         raise (with_status(error, 412) if is_stale else error) from None
+
+
+async def commit(call: Call, operations: Sequence[ops.Operation], status: int = 200) -> Response:
+    """Answers with the last operation's snapshot."""
+    record = (await commit_conditionally(call, operations))[-1]
     if record is None:
         return call.reply(None)
     is_new = not record.parents and isinstance(operations[-1], ops.Write | ops.Append)
     return call.reply(codec.encode(record), 201 if is_new else status, record.id)
 
 
-async def _do(call: Call, name: str, fields: Mapping[str, Any], status: int = 200) -> Response:
-    op = await call.compute(lambda: _operation(call, name, fields))
+async def perform(call: Call, name: str, fields: Mapping[str, Any], status: int = 200) -> Response:
+    op = await call.compute(lambda: operation(call, name, fields))
     if _attachment_field(op):
         raise _not_attached()
     return await commit(call, [op], status)
@@ -115,7 +123,7 @@ async def _do(call: Call, name: str, fields: Mapping[str, Any], status: int = 20
 async def _receive(call: Call, name: str, query: PutQuery) -> Response:
     must_exist, must_be_new = (call.headers.get(h) == "*" for h in ("if-match", "if-none-match"))
     fields = vars(query) | {"content": "", "create": not must_exist, "fresh": must_be_new}
-    op: Any = _operation(call, "write" if must_be_new else name, fields)
+    op: Any = operation(call, "write" if must_be_new else name, fields)
     check_operations([op])
     async with Uploads(call) as uploads:
         given, chunks = raw_body(call)
@@ -136,30 +144,39 @@ async def put(call: Call, query: PutQuery) -> Response:
     return await _receive(call, "write", query)
 
 
-def _post(name: str, path: str, kind: type[ops.Operation], about: str, **fixed: Any) -> None:
+def _add_route(name: str, path: str, kind: type[ops.Operation], about: str, **fixed: Any) -> None:
     """Gives an operation a route, whose body has its own fields but the `fixed` ones."""
     status = 201 if kind is ops.Fork else 204 if kind is ops.SetAttrs else 200
     elsewhere = {"doc", "branch", "expect", *fixed}
     fields = [f for f in schemas.flattened(kind, "body") if f.attribute not in elsewhere]
 
     async def write(call: Call, query: OnBranch, body: Any) -> Response:
-        return await _do(call, kind.wire_name, {**vars(query), **body, **fixed}, status)
+        return await perform(call, kind.wire_name, {**vars(query), **body, **fixed}, status)
 
     write.__name__, write.__doc__ = name, about
-    write.__annotations__["body"] = schemas.object_schema(f"{name.title()}Body", fields, "body")
+    write.__annotations__["body"] = schemas.object_schema(
+        f"{name}_body".title().replace("_", ""), fields, "body"
+    )
     answers = None if status == 204 else schemas.Snapshot
     right: Right = "read" if kind is ops.MoveLabel else "write"  # a token may have that right alone
     _write("POST", path, right=right, statuses=(status,), answers=answers)(write)
 
 
-_post("edit", "/v1/edits/{doc}", ops.Patch, "Apply edits, as one snapshot.")
-_post("replace", "/v1/replacements/{doc}", ops.Replace, "Replace the one occurrence of `old`.")
-_post("merge", "/v1/merges/{doc}", ops.Merge, "Merge by line. A conflict's problem has `regions`.")
-_post("reset", "/v1/resets/{doc}", ops.Reset, "Move a branch.")
-_post("fork", "/v1/branches/{doc}", ops.Fork, "Make a branch, at `at` or the head.", is_tag=False)
-_post("tag", "/v1/tags/{doc}", ops.Fork, "Make a tag, at `at` or the head.", is_tag=True)
-_post("label", "/v1/labels/{doc}", ops.MoveLabel, "Make or move a label. If-Match is its snapshot.")
-_post("attrs", "/v1/attrs/{doc}", ops.SetAttrs, "Set some attributes. A null removes one.")
+_add_route("edit", "/v1/edits/{doc}", ops.Patch, "Apply edits, as one snapshot.")
+_add_route("replace", "/v1/replacements/{doc}", ops.Replace, "Replace the one occurrence of `old`.")
+_add_route(
+    "merge", "/v1/merges/{doc}", ops.Merge, "Merge by line. A conflict's problem has `regions`."
+)
+_add_route("revert", "/v1/reverts/{doc}", ops.Revert, "Undo one snapshot, and keep later ones.")
+_add_route("reset", "/v1/resets/{doc}", ops.Reset, "Move a branch.")
+_add_route(
+    "fork", "/v1/branches/{doc}", ops.Fork, "Make a branch, at `at` or the head.", is_tag=False
+)
+_add_route("tag", "/v1/tags/{doc}", ops.Fork, "Make a tag, at `at` or the head.", is_tag=True)
+_add_route(
+    "label", "/v1/labels/{doc}", ops.MoveLabel, "Make or move a label. If-Match is its snapshot."
+)
+_add_route("attrs", "/v1/attrs/{doc}", ops.SetAttrs, "Set some attributes. A null removes one.")
 
 
 @routes.add("POST", "/v1/batch", "read", takes=Batch, answers=Results, headers=_KEY)
@@ -232,13 +249,13 @@ async def delete_branch(call: Call, query: BranchRemoval) -> Response:
     """Delete a branch. A document goes with its last branch or tag."""
     if (query.name is None) == (query.branch is None):
         raise InvalidInputError("give the branch's `name`")
-    return await _do(call, "remove", vars(query) | {"branch": query.name or query.branch or ""})
+    return await perform(call, "remove", vars(query) | {"branch": query.name or query.branch or ""})
 
 
 @_remove("/v1/tags/{doc}")
 async def delete_tag(call: Call, query: RefQuery) -> Response:
     """Delete a tag."""
-    return await _do(call, "remove", vars(query) | {"branch": query.name, "is_tag": True})
+    return await perform(call, "remove", vars(query) | {"branch": query.name, "is_tag": True})
 
 
 class RestoreQuery(OnBranch, schemas.NotedQuery):
@@ -248,10 +265,10 @@ class RestoreQuery(OnBranch, schemas.NotedQuery):
 @_write("POST", "/v1/restores/{doc}")
 async def restore(call: Call, query: RestoreQuery) -> Response:
     """Bring back a deleted branch or tag, and with it a deleted document."""
-    return await _do(call, "restore", vars(query))
+    return await perform(call, "restore", vars(query))
 
 
 @_remove("/v1/docs/{doc}")
 async def delete_document(call: Call, query: DeleteQuery) -> Response:
     """Delete every branch and tag of a document."""
-    return await _do(call, "delete", vars(query))
+    return await perform(call, "delete", vars(query))
