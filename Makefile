@@ -7,13 +7,17 @@ BUILD_INPUTS := pyproject.toml setup.py $(wildcard native/*/*.[ch] native/*/buil
 C_FILES = $(wildcard native/*/*.[ch] native/*/tests/*.[ch] tests/*/*.c)
 PEERS := pygit2==1.21.0 doltlite==0.51.3 loro==1.19.0 hashrope==0.3.4 matplotlib
 
-.PHONY: demo test lint sanitize bench clean
+.PHONY: demo quick test lint sanitize bench clean
 
 demo: .venv/with-package
 	$(BIN)/hropedb demo
 
 test: .venv/with-tools
 	$(BIN)/pytest --numprocesses auto --dist worksteal $(ARGS)
+
+# For daily work: it leaves out the tests that are marked slow.
+quick: .venv/with-tools
+	$(BIN)/pytest --numprocesses auto --dist worksteal -m 'not slow' $(ARGS)
 
 lint: .venv/with-tools
 	$(BIN)/ruff check .

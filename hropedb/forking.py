@@ -7,6 +7,9 @@ from weakref import WeakSet
 
 T = TypeVar("T")
 
+# Windows has no fork(), and so nothing to prepare for.
+register_at_fork: Callable[..., None] = getattr(os, "register_at_fork", lambda **_: None)
+
 
 class lazy(Generic[T]):
     """`cached_property` without Python 3.11's lock, which a child could inherit held."""
@@ -37,4 +40,4 @@ def _reset_all() -> None:
         target.reset_after_fork()
 
 
-os.register_at_fork(after_in_child=_reset_all)
+register_at_fork(after_in_child=_reset_all)

@@ -26,14 +26,15 @@ class Wording(NamedTuple):
     chunk_template: str | None
     ranking: bool
 
-    def system_text(self) -> str | None:
+    def system_text(self, encoding: str | None = None) -> str | None:
         if self.system_file is None:
             return self.system
         if self.system is not None:
             raise InvalidInputError("give --system or --system-file, not both")
         from hropedb.workload.source import Source
 
-        return "\n".join(line.rstrip("\r\n") for line in Source(self.system_file)).rstrip()
+        lines = Source(self.system_file, encoding)
+        return "\n".join(line.rstrip("\r\n") for line in lines).rstrip()
 
 
 class Selection(NamedTuple):
@@ -141,7 +142,7 @@ def read_prompts(
             requests,
             texts,
             tokenizer=tokenizer,
-            system=wording.system_text(),
+            system=wording.system_text(workload.encoding),
             template=template,
             snapshots=read_snapshots(manifest) if manifest else None,
             **planning._asdict(),

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from hropedb.engines.chat_template import chat_renderer
 from hropedb.engines.messages import Message, for_template
@@ -73,17 +74,50 @@ def _download(name: str) -> Path:
         ) from error
 
 
+def _compile(spec_json: str) -> Any:
+    """A tokenizer that neither pads nor truncates, with the interface of tokenizers 1.x."""
+    from tokenizers import Tokenizer as Spec
+
+    if not hasattr(Spec, "compile"):
+        return _Version0(Spec, spec_json)
+    spec = Spec.from_str(spec_json)
+    spec.padding = spec.truncation = None
+    return spec.compile()
+
+
+class _Version0:
+    """Adapts tokenizers 0.2x, which vLLM and Transformers require."""
+
+    def __init__(self, spec: Any, spec_json: str) -> None:
+        # There, encode_special_tokens is state and no argument, so threads need one for each.
+        try:
+            self._usual, self._plain = spec.from_str(spec_json), spec.from_str(spec_json)
+        except Exception as error:  # it raises nothing narrower
+            raise ValueError(error) from error
+        for each in (self._usual, self._plain):
+            each.no_padding()
+            each.no_truncation()
+        self._plain.encode_special_tokens = True
+        self.added_tokens = self._usual.get_added_tokens_decoder()
+        self.id_to_token = self._usual.id_to_token
+
+    def encode(
+        self, text: str, add_special_tokens: bool = True, encode_special_tokens: bool = False
+    ) -> Any:
+        chosen = self._plain if encode_special_tokens else self._usual
+        return chosen.encode(text, add_special_tokens=add_special_tokens)
+
+    def decode_tokens(self, ids: Sequence[int]) -> list[str]:
+        return [self.id_to_token(id) for id in ids]
+
+
 class _LocalTokenizer(Tokenizer):
     def __init__(self, name: str, file: Path) -> None:
-        import tokenizers
-
         super().__init__(name)
         if not file.is_file():
             raise NotFoundError(f"the tokenizer {name!r} has no tokenizer.json")
         try:
-            spec = tokenizers.Tokenizer.from_str(file.read_text(encoding="utf-8-sig"))
-            spec.padding = spec.truncation = None
-            self._compiled = spec.compile()
+            self._compiled = _compile(file.read_text(encoding="utf-8-sig"))
             self._render = chat_renderer(name, file.parent)
         except ValueError as error:
             raise InvalidInputError(f"the tokenizer {name!r} can't be read: {error}") from error
@@ -93,7 +127,7 @@ class _LocalTokenizer(Tokenizer):
         )
 
     def encode(self, text: str) -> list[int]:
-        return self._compiled.encode(text).ids
+        return list(self._compiled.encode(text).ids)
 
     def encode_chat(self, messages: Sequence[Message]) -> list[int]:
         messages = [for_template(message) for message in messages]
@@ -102,15 +136,16 @@ class _LocalTokenizer(Tokenizer):
         return self._encode_bare(self._render(messages))
 
     def encode_plain(self, text: str) -> list[int]:
-        return self._compiled.encode(text, add_special_tokens=False, encode_special_tokens=True).ids
+        plain = self._compiled.encode(text, add_special_tokens=False, encode_special_tokens=True)
+        return list(plain.ids)
 
     def _encode_bare(self, text: str) -> list[int]:
-        return self._compiled.encode(text, add_special_tokens=False).ids
+        return list(self._compiled.encode(text, add_special_tokens=False).ids)
 
     def _piece(self, token: int) -> bytes:
         if token in self._added:
-            return self._added[token].content.encode()
+            return str(self._added[token].content).encode()
         return piece_bytes(self._compiled.id_to_token(token) or "", self._byte_level)
 
     def _is_control(self, token: int) -> bool:
-        return token in self._added and self._added[token].special
+        return token in self._added and bool(self._added[token].special)

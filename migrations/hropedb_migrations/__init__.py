@@ -15,9 +15,10 @@ if TYPE_CHECKING:
 
 # Alembic keeps the running migration in module globals.
 _running = threading.Lock()
-os.register_at_fork(
-    before=_running.acquire, after_in_parent=_running.release, after_in_child=_running.release
-)
+if hasattr(os, "register_at_fork"):  # Windows has no fork()
+    os.register_at_fork(
+        before=_running.acquire, after_in_parent=_running.release, after_in_child=_running.release
+    )
 
 
 class MigrationSeries(NamedTuple):

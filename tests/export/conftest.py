@@ -7,6 +7,12 @@ from hropedb import export
 from tests.engines.servers import model_folder
 
 
+def library_tokenizer(folder):
+    """The library's own, in either of its versions."""
+    loaded = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    return loaded.compile() if hasattr(loaded, "compile") else loaded
+
+
 @pytest.fixture(scope="session")
 def smol():
     return export.load_tokenizer(model_folder())
@@ -15,7 +21,7 @@ def smol():
 @pytest.fixture(scope="session")
 def reference():
     """The same tokenizer, straight from its library."""
-    return Tokenizer.from_file(model_folder() / "tokenizer.json").compile()
+    return library_tokenizer(model_folder())
 
 
 @pytest.fixture

@@ -3,10 +3,10 @@ import unicodedata
 from itertools import combinations
 
 import pytest
-from tokenizers import Tokenizer
 
 from hropedb import InvalidInputError, NotFoundError, export
 from tests.engines.workloads import common_length, mtrag_chunks, mtrag_requests
+from tests.export.conftest import library_tokenizer
 
 CHUNKS = {"a": "Alpha is first.", "b": "Beta is second.", "c": "Gamma is third."}
 IM_START, IM_END = 1, 2
@@ -94,7 +94,7 @@ def test_the_template_and_the_system_text_may_use_special_tokens(smol):
 
 
 def test_a_sentencepiece_model_that_normalises_and_trims(sentencepiece_folder):
-    reference = Tokenizer.from_file(sentencepiece_folder / "tokenizer.json").compile()
+    reference = library_tokenizer(sentencepiece_folder)
     chunks = {"a": " a cafe\u0301 ", "b": "the 😀 end", "c": "a</s> he"}
     requests = [
         {"id": "plain", "chunks": ["a", "b"], "question": "why\u00a0"},
@@ -111,7 +111,7 @@ def test_a_sentencepiece_model_that_normalises_and_trims(sentencepiece_folder):
 
 def test_a_model_without_a_chat_template_reads_paragraphs(sentencepiece_folder):
     (sentencepiece_folder / "chat_template.jinja").unlink()
-    reference = Tokenizer.from_file(sentencepiece_folder / "tokenizer.json").compile()
+    reference = library_tokenizer(sentencepiece_folder)
     [prompt] = export.prompts([["a"]], CHUNKS, tokenizer=sentencepiece_folder, system="hello")
     assert prompt.token_ids == reference.encode("hello\n\n<doc>\nAlpha is first.\n</doc>\n").ids
 
