@@ -107,9 +107,10 @@ class Hits:
             groups[id].append(row)
         if None in groups:
             raise self.records.source.error(self.lines[groups[None][0]], "the query is missing")
-        if not self.options.chosen("request"):
+        is_ranked_once = len({*zip(ids, self.column(fields.RANK), strict=True)}) == len(ids)
+        if not self.options.chosen("request") and not is_ranked_once:
             for other in self.present(n for n in names[1:] if n in fields.QUESTION):
-                if not _determines(ids, self.column([other])):
+                if not _determines(ids, (q and str(q).strip() for q in self.column([other]))):
                     problem = self._versus("could name the request", names[0], other)
                     raise self.records.ambiguity(problem, "request", _choices(names[0], other))
         return groups

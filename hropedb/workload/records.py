@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from hropedb.errors import InvalidInputError
 from hropedb.workload import tables
 from hropedb.workload.fields import (
+    CHUNK_ID,
+    LISTS,
     QUESTION,
     REQUEST_ID,
     TEXT,
@@ -104,7 +106,7 @@ class Records:
     def _read(self, shape: Shape) -> Iterator[Record]:
         source = self.source
         if source.is_json:
-            if source.head.strip() == b"[]":
+            if source.head.decode(source.encoding, "ignore").strip("\ufeff \t\r\n") == "[]":
                 return iter(())
             return _unframed(json_records(source, shape.is_record, shape.holds_records))
         if is_parquet(source):
@@ -156,7 +158,10 @@ def frame_rows(value: Any) -> list[dict[str, Any]] | None:
 
 
 def _has_key_column(frame: dict[str, Any]) -> bool:
-    return any(plain(name) in _KEY_COLUMNS for name in frame)
+    """As against a map from ids, in which one may happen to be the name of a column."""
+    names = {plain(name) for name in frame}
+    known = names.intersection((*_KEY_COLUMNS, *CHUNK_ID, *LISTS))
+    return len(known) > 1 and not known.isdisjoint(_KEY_COLUMNS) and len(names) < 100
 
 
 def _unframed(records: Iterator[Record]) -> Iterator[Record]:

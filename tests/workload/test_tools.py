@@ -185,6 +185,7 @@ def test_other_doubts_are_named(saved, content, message):
     "content",
     [
         "query,doc,rank\nq,a,1\nq,b,1\nq,c,3\n",
+        "qid,query,doc,rank\n1,tides,a,1\n1,tides of the sea,b,2\n1,,c,3\n",
         "query,doc,rank,source\nq,a,1,web\nq,b,2,web\nq,c,2,wiki\n",
         "query,doc,rank,retriever\nq,a,1,dense\nq,b,2,bm25\nq,c,3,dense\n",
         "query,doc,rank\nq,a,1\nq,b,2\nq,c,3\nq,a,1\n",
