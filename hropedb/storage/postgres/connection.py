@@ -8,6 +8,9 @@ from typing import Any, NoReturn, TypeVar
 
 import psycopg
 from psycopg import sql
+from psycopg.adapt import Transformer
+
+from hropedb import forking
 
 T = TypeVar("T")
 
@@ -32,6 +35,16 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
 
     local_settings = ""
     """Behind a pooler, the statement that every transaction must begin with. Otherwise empty."""
+
+    @forking.lazy
+    def prepared(self) -> dict[str, bytes]:
+        """The names of the statements that sessions have prepared, by their SQL."""
+        return {}
+
+    @forking.lazy
+    def decoder(self) -> Transformer:
+        """With no context, since it would keep this connection alive. Text is always UTF-8."""
+        return Transformer()
 
     def is_behind_pooler(self) -> bool:
         """A pooler makes up the process id that it announces, since the real one may change."""

@@ -3,9 +3,9 @@
 import math
 import os
 import select
-import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from queue import Empty, SimpleQueue
 from weakref import WeakSet, finalize
 
 import psycopg
@@ -19,6 +19,7 @@ from hropedb.storage.postgres.connection import Connection
 
 POOL_SIZE = 16
 
+_OPEN = TransactionStatus.INTRANS, TransactionStatus.INERROR
 _MAX_TIMEOUT_SECONDS = 2_000_000  # PostgreSQL and poll() count milliseconds in 31 bits
 
 # A host that vanishes or freezes must not keep its locks.
@@ -126,15 +127,19 @@ class Pool:
         finalize(self, _close_all, self._idle)
 
     def reset_after_fork(self) -> None:
-        self._free = threading.Semaphore(POOL_SIZE)
+        self._free: SimpleQueue[None] = SimpleQueue()  # a semaphore, at a tenth of the cost
+        for _ in range(POOL_SIZE):
+            self._free.put(None)
         self._inherited = self._idle[:]  # kept until the server has let go of them
         self._idle.clear()
 
     def _take(self) -> Connection:
         if self._is_closed:
             raise UnavailableError(f"the connection to {self._server.name} is closed")
-        with suppress(IndexError):
+        try:
             return self._idle.pop()
+        except IndexError:
+            pass
         # A wait for a lock ends first, with an error that says so and leaves the connection open.
         lock_timeout = f"{math.ceil(900 * self._server.timeout_seconds)}ms"
         with self._server.translating():
@@ -144,8 +149,11 @@ class Pool:
     def connection(self) -> Iterator[Connection]:
         """Whatever transaction the block leaves open is rolled back."""
         free = self._free
-        if not free.acquire(timeout=self._server.timeout_seconds):
-            raise UnavailableError(f"all {POOL_SIZE} connections to {self._server.name} are busy")
+        try:
+            free.get(timeout=self._server.timeout_seconds)
+        except Empty:
+            busy = f"all {POOL_SIZE} connections to {self._server.name} are busy"
+            raise UnavailableError(busy) from None
         try:
             connection = self._take()
             try:
@@ -153,12 +161,11 @@ class Pool:
             finally:
                 self._put_back(connection)
         finally:
-            free.release()
+            free.put(None)
 
     def _put_back(self, connection: Connection) -> None:
         link = connection.pgconn
-        is_open = link.transaction_status in (TransactionStatus.INTRANS, TransactionStatus.INERROR)
-        if is_open and not link.pipeline_status:
+        if link.transaction_status in _OPEN and not link.pipeline_status:
             with suppress(psycopg.Error):
                 _roll_back(connection)
         if link.transaction_status == TransactionStatus.IDLE and not link.pipeline_status:

@@ -7,10 +7,8 @@ import select
 from collections.abc import Iterator
 from itertools import count
 from typing import Any, TypeAlias
-from weakref import WeakKeyDictionary
 
 from psycopg import OperationalError
-from psycopg.adapt import Transformer
 from psycopg.errors import error_from_result
 from psycopg.pq import ConnStatus, ExecStatus, Format, TransactionStatus
 from psycopg.pq.abc import PGresult
@@ -24,18 +22,22 @@ Statement: TypeAlias = tuple[Any, ...]
 BEGIN_READ = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
 BEGIN_WRITE = "BEGIN ISOLATION LEVEL READ COMMITTED"
 
-_prepared: WeakKeyDictionary[Connection, dict[str, bytes]] = WeakKeyDictionary()
 _serial = count()
+_BINARY, _TEXT = Format.BINARY, Format.TEXT
 
 
-def _encode(value: Any) -> tuple[bytes | None, Format]:
-    if value is None or isinstance(value, bytes):
-        return value, Format.BINARY
-    if isinstance(value, str):
-        return value.encode(), Format.BINARY
-    if isinstance(value, int):
-        return b"%d" % value, Format.TEXT
-    return b"{%b}" % b",".join([b"%d" % item for item in value]), Format.TEXT
+def _encode(values: list[Any]) -> list[Format]:
+    """Turns each into bytes or None, in place, and returns their formats."""
+    formats = [_BINARY] * len(values)
+    for index, value in enumerate(values):
+        if isinstance(value, str):
+            values[index] = value.encode()
+        elif isinstance(value, int):
+            values[index], formats[index] = b"%d" % value, _TEXT
+        elif not (value is None or isinstance(value, bytes)):
+            values[index] = b"{%b}" % b",".join([b"%d" % item for item in value])
+            formats[index] = _TEXT
+    return formats
 
 
 class Session:
@@ -43,10 +45,10 @@ class Session:
 
     def __init__(self, connection: Connection) -> None:
         self._connection, self._link = connection, connection.pgconn
-        self._prepared = _prepared.setdefault(connection, {})
-        self._decoder = Transformer(connection)
+        self._prepared, self._decoder = connection.prepared, connection.decoder
         self._waiting: list[Statement] = []
         self.may_have_committed = False
+        self.round_trips = 0
 
     def queue(self, *statement: Any) -> None:
         self._waiting.append(statement)
@@ -77,7 +79,7 @@ class Session:
     def _rows(self, result: PGresult) -> Rows:
         if not result.ntuples:
             return []
-        self._decoder.set_pgresult(result, format=Format.BINARY)
+        self._decoder.set_pgresult(result, format=_BINARY)
         return self._decoder.load_rows(0, result.ntuples, tuple)
 
     def _exchange(self, statements: list[Statement]) -> list[PGresult]:
@@ -85,17 +87,17 @@ class Session:
         link, new = self._link, dict[str, bytes]()
         link.enter_pipeline_mode()
         preparing: list[str | None] = []  # for each result to come, the SQL that it prepares
-        for sql, *values in statements:
-            encoded = list(map(_encode, values))
-            data, formats = [item for item, _ in encoded], [form for _, form in encoded]
+        self.round_trips += 1
+        for sql, *data in statements:
+            formats = _encode(data)
             if self._connection.local_settings:  # the next transaction may get another backend
-                link.send_query_params(sql.encode(), data, None, formats, Format.BINARY)
+                link.send_query_params(sql.encode(), data, None, formats, _BINARY)
             else:
                 if not (name := self._prepared.get(sql) or new.get(sql)):
                     name = new[sql] = b"hropedb_%d" % next(_serial)
                     link.send_prepare(name, sql.encode())
                     preparing.append(sql)
-                link.send_query_prepared(name, data, formats, Format.BINARY)
+                link.send_query_prepared(name, data, formats, _BINARY)
             preparing.append(None)
         link.pipeline_sync()
         answers = []
