@@ -27,7 +27,16 @@ def retry(attempt: Callable[[], T], patience_seconds: Callable[[TransientError],
 
     Raises the last one when the next pause would end over `patience_seconds` after the first.
     """
+    try:
+        return attempt()  # setting up the retries would be a tenth of a small request's CPU
+    except TransientError as error:
+        failures = [error]
     first_failure = 0.0
+
+    def replay_then_attempt() -> T:
+        if failures:
+            raise failures.pop()
+        return attempt()
 
     def pause(state: tenacity.RetryCallState) -> float:
         return _failure(state).wait_seconds + _backoff(state)
@@ -40,7 +49,7 @@ def retry(attempt: Callable[[], T], patience_seconds: Callable[[TransientError],
 
     is_transient = tenacity.retry_if_exception_type(TransientError)
     return tenacity.Retrying(retry=is_transient, wait=pause, stop=is_hopeless, reraise=True)(
-        attempt
+        replay_then_attempt
     )
 
 

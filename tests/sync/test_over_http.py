@@ -21,7 +21,7 @@ MB = 1 << 20
 @pytest.fixture
 def traffic(monkeypatch):
     """Runs something, and returns the bytes that this thread's sockets sent and received."""
-    counts, real_send, real_recv = [], socket.socket.send, socket.socket.recv
+    counts, send, receive = [], socket.socket.sendall, socket.socket.recv_into
     me = threading.current_thread()
 
     def count(result, size):
@@ -29,8 +29,8 @@ def traffic(monkeypatch):
             counts.append(size)
         return result
 
-    monkeypatch.setattr(socket.socket, "send", lambda *a: count(n := real_send(*a), n))
-    monkeypatch.setattr(socket.socket, "recv", lambda *a: count(b := real_recv(*a), len(b)))
+    monkeypatch.setattr(socket.socket, "sendall", lambda *a: count(send(*a), len(a[1])))
+    monkeypatch.setattr(socket.socket, "recv_into", lambda *a: count(n := receive(*a), n))
 
     def measure(work):
         counts.clear()

@@ -3,18 +3,18 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from typing import Any, TypeAlias, TypeVar
 from urllib.parse import quote, urlencode
 
-import httpx
+from urllib3 import BaseHTTPResponse, Timeout, exceptions
 
 from hropedb import forking, limits
 from hropedb.errors import AccessError, HropeError, InvalidInputError, UnavailableError
 from hropedb.protocol import wire
 from hropedb.protocol.checks import check_name
-from hropedb.protocol.retries import TransientError, is_this_machine, retry
+from hropedb.protocol.retries import TransientError, retry
 from hropedb.rope.content import utf8
+from hropedb.sdk.remote.connections import Connections, parse_url
 
 T = TypeVar("T")
 
@@ -24,29 +24,29 @@ Body: TypeAlias = bytes | Callable[[], Iterable[bytes]] | None
 _RETRY_SECONDS = 15.0
 _FIRST_CONTACT_SECONDS = 0.5  # a wrong address should not take long to find out
 _UPKEEP_SECONDS = 6 * 3600.0
+_PIECE_BYTES = 1 << 20
 
 
 def doc_path(route: str, doc: str) -> str:
     return f"/v1/{route}/{quote(check_name(doc))}"
 
 
-def _parse_url(url: str) -> httpx.URL:
+class _BodyError(Exception):
+    """Carries an error of the caller's file past urllib3, which would blame the connection."""
+
+
+def _guarded(pieces: Iterable[bytes]) -> Iterator[bytes]:
     try:
-        parsed = httpx.URL(url)
-    except httpx.InvalidURL as error:
-        raise InvalidInputError(f"that is not a server's URL: {error}") from None
-    if parsed.userinfo:
-        raise InvalidInputError("a server's URL holds no user or password: give a token")
-    if not parsed.host or parsed.query or parsed.fragment or (parsed.port or 0) > 65535:
-        raise InvalidInputError("a server's URL is http(s)://HOST[:PORT][/PATH]")
-    return parsed
+        yield from pieces
+    except OSError as error:
+        raise _BodyError(error) from None
 
 
 class Transport:
     """Thread-safe. Every request that it is given must be safe to repeat."""
 
     def __init__(self, url: str, token: str | None, timeout: float) -> None:
-        self._address = _parse_url(url)
+        self._address = parse_url(url)
         self.url = str(self._address).rstrip("/")
         if not isinstance(timeout, int | float) or not 0 < timeout < 2**31:
             raise InvalidInputError(f"timeout must be a number of seconds above 0, not {timeout!r}")
@@ -59,17 +59,11 @@ class Transport:
         forking.watch(self)
 
     def reset_after_fork(self) -> None:
-        # Loading certificates is slow, and a proxy's loopback is not ours.
-        is_plain, is_near = self._address.scheme == "http", is_this_machine(self._address.host)
-        self._client = httpx.Client(
-            verify=False if is_plain else httpx.create_ssl_context(),
-            trust_env=not is_near,
-            limits=httpx.Limits(max_connections=None, max_keepalive_connections=64),
-        )
+        self._connections = Connections(self._address)
 
     def close(self) -> None:
         self._is_closed = True
-        self._client.close()
+        self._connections.close()
 
     def call(
         self,
@@ -118,7 +112,7 @@ class Transport:
         body: Body = None,
         headers: Mapping[str, str] | None = None,
         is_upkeep: bool = False,
-    ) -> httpx.Response:
+    ) -> BaseHTTPResponse:
         """One try. The answer is a success whose body is still to be read, or closed."""
         if self._is_closed:
             raise UnavailableError(f"the connection to {self.url} is closed")
@@ -126,42 +120,48 @@ class Transport:
             path += "?" + urlencode({name: utf8(str(v), name) for name, v in given.items()})
         limits.HEADER_BYTES.check(len(path))
         read_seconds = max(self._timeout, _UPKEEP_SECONDS) if is_upkeep else self._timeout
-        request = httpx.Request(
-            method,
-            self.url + path,
-            headers={**self._headers, **(headers or {})},
-            content=body() if callable(body) else body,
-            extensions={"timeout": httpx.Timeout(self._timeout, read=read_seconds).as_dict()},
-        )
-        with self._translating():
-            response = self._client.send(request, stream=True)
+        try:
+            response = self._connections.request(
+                method,
+                path,
+                headers={**self._headers, **(headers or {})},
+                body=_guarded(body()) if callable(body) else body,
+                timeout=Timeout(connect=self._timeout, read=read_seconds),
+            )
+        except _BodyError as carrier:
+            raise carrier.args[0] from None
+        except exceptions.HTTPError as error:
+            raise self._broken(error) from error
         self._has_answered = True
-        if not response.is_success:
+        if not 200 <= response.status < 300:
             raise self._refusal(response)
         return response
 
-    def pieces(self, response: httpx.Response) -> Iterator[bytes]:
+    def pieces(self, response: BaseHTTPResponse) -> Iterator[bytes]:
+        """The body as it arrives."""
         try:
-            with self._translating():
-                yield from response.iter_bytes()
+            while piece := response.read1(_PIECE_BYTES):
+                yield piece
+        except exceptions.HTTPError as error:
+            raise self._broken(error) from error
         finally:
             response.close()
 
-    def read(self, response: httpx.Response) -> bytes:
-        return b"".join(self.pieces(response))
-
-    @contextmanager
-    def _translating(self) -> Iterator[None]:
+    def read(self, response: BaseHTTPResponse) -> bytes:
         try:
-            yield
-        except httpx.TimeoutException as error:
-            raise TransientError(f"{self.url} did not answer in {self._timeout:g} s") from error
-        except httpx.RequestError as error:
-            raise TransientError(f"can't reach {self.url}: {error or 'it hung up'}") from error
+            return response.read()
+        except exceptions.HTTPError as error:
+            raise self._broken(error) from error
 
-    def _refusal(self, response: httpx.Response) -> HropeError:
-        status, known = response.status_code, wire.decode_error(self.read(response))
-        message = str(known or f"{self.url} answered {status} {response.reason_phrase}")
+    def _broken(self, error: exceptions.HTTPError) -> TransientError:
+        cause = error.__cause__ or (error.args[-1] if error.args else None)
+        if isinstance(cause, TimeoutError):
+            return TransientError(f"{self.url} did not answer in {self._timeout:g} s")
+        return TransientError(f"can't reach {self.url}: {cause or 'it hung up'}")
+
+    def _refusal(self, response: BaseHTTPResponse) -> HropeError:
+        status, known = response.status, wire.decode_error(self.read(response))
+        message = str(known or f"{self.url} answered {status} {response.reason}")
         if status not in (408, 429, 502, 503, 504):
             return known or (AccessError if status in (401, 403) else UnavailableError)(message)
         return TransientError(message, response.headers.get("retry-after", ""))
