@@ -14,6 +14,7 @@ from hropedb.protocol.retries import TransientError, is_this_machine, retry
 T = TypeVar("T")
 
 TIMEOUT_SECONDS = 600.0
+CONNECT_SECONDS = 5
 BUSY_STATUSES = (429, 503, 529)
 TIMED_OUT_STATUSES = (504, 524)
 BUSY_PATIENCE_SECONDS = 600.0
@@ -55,7 +56,7 @@ def timeout_of(seconds: float) -> httpx.Timeout:
         raise InvalidInputError(
             f"an engine's timeout is a number of seconds above 0, not {seconds}"
         )
-    return httpx.Timeout(seconds, connect=min(seconds, 5), pool=None)
+    return httpx.Timeout(seconds, connect=CONNECT_SECONDS, pool=None)
 
 
 def key_headers(key: str | None) -> dict[str, str]:

@@ -31,7 +31,8 @@ _PROMPT_ROUTES = {
 }
 """The routes that take a prompt, each with the route whose form of request it has."""
 
-_SMALL_BODY_BYTES = 256 << 10  # preparing one takes less time than handing it to a thread would
+SMALL_BODY_BYTES = 256 << 10
+"""Work on a body up to this size takes so little time that it stays on the event loop."""
 
 
 @dataclass
@@ -81,7 +82,7 @@ class Preparer:
             if incoming.route != _CHAT:
                 raise InvalidInputError(f"only /v1{_CHAT} takes the `hropedb` options")
             body = await self._lay_out(body, options, incoming, prepared)
-        if self._rewriter or len(incoming.content or b"") > _SMALL_BODY_BYTES:
+        if self._rewriter or len(incoming.content or b"") > SMALL_BODY_BYTES:
             await asyncio.to_thread(self._finish, body, incoming, prepared)
         else:
             self._finish(body, incoming, prepared)

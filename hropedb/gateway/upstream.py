@@ -1,6 +1,8 @@
 """Sends a request to the replicas, one after another, until one takes it. Runs on the event loop.
 
 A request goes on to the next replica only when the last has surely stopped working on it.
+
+The client is aiohttp, since httpx spends several times as much CPU on each request and each event.
 """
 
 import asyncio
@@ -10,13 +12,14 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-import httpx
+import aiohttp
+from yarl import URL
 
 from hropedb.engines.connection import (
     BUSY_STATUSES,
+    CONNECT_SECONDS,
     TIMED_OUT_STATUSES,
     StillRunningError,
-    timeout_of,
 )
 from hropedb.errors import UnavailableError
 from hropedb.gateway import headers, metrics
@@ -27,10 +30,11 @@ from hropedb.gateway.settings import GatewaySettings
 
 _log = logging.getLogger(__name__)
 
-_NOT_RECEIVED = (httpx.ConnectError, httpx.ConnectTimeout, httpx.WriteError, httpx.WriteTimeout)
+_NOT_RECEIVED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 _HANG_UP_SECONDS = 1  # so soon, it is the engine that hangs up, and not a proxy that tires of it
 _ERRORS_PER_REQUEST = 2  # a request that breaks engines must not break them all
 _REFUSAL_BYTES = 1 << 20
+_JSON = {"content-type": "application/json"}
 _UNKNOWN_FIELD = re.compile(
     rb"unknown|unrecogni[sz]ed|unexpected|unsupported|extra|additional|not (?:permitted|allowed)",
     re.IGNORECASE,
@@ -41,11 +45,16 @@ class Reply:
     """One replica's answer. Read its `body`, which `reader` sees too, and then close it."""
 
     def __init__(
-        self, replica: Replica, response: httpx.Response, outgoing: Outgoing, is_salted: bool
+        self,
+        replica: Replica,
+        response: aiohttp.ClientResponse,
+        outgoing: Outgoing,
+        is_salted: bool,
     ) -> None:
         self.replica, self.is_salted = replica, is_salted
-        self.status = response.status_code
-        self.headers = headers.for_caller(response.headers, outgoing.forwards_key)
+        self.status = response.status
+        answered = {name.lower(): value for name, value in response.headers.items()}
+        self.headers = headers.for_caller(answered, outgoing.forwards_key)
         self.reader = AnswerReader(headers.is_stream(self.headers), outgoing.is_recorded)
         self.refusal: bytes | None = None
         """The whole body, if the status is not one of success."""
@@ -57,10 +66,10 @@ class Reply:
             yield self.refusal
             return
         try:
-            async for piece in self._response.aiter_bytes():
+            async for piece in self._response.content.iter_any():
                 self.reader.feed(piece)
                 yield piece
-        except httpx.RequestError as error:
+        except (aiohttp.ClientError, TimeoutError) as error:
             self.is_broken = True
             raise UnavailableError("the engine stopped in mid-answer") from error
         self.reader.end()
@@ -76,11 +85,12 @@ class Reply:
         except UnavailableError:
             pass  # the status says enough
         finally:
-            await self.aclose()
+            self.close()
         self.refusal = bytes(pieces)
 
-    async def aclose(self) -> None:
-        await self._response.aclose()
+    def close(self) -> None:
+        """Keeps the connection for another request only if the answer has ended."""
+        self._response.release()
 
     @property
     def refuses_salt(self) -> bool:
@@ -103,16 +113,6 @@ class Reply:
         return "error" if self.has_ended else "abandoned"
 
 
-class _Once(httpx.AsyncByteStream):
-    """Lets go of a body once it is sent, since httpx keeps the request until the answer ends."""
-
-    def __init__(self, content: bytes) -> None:
-        self._unsent = [content]
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        yield self._unsent.pop()
-
-
 class Upstream:
     """The operator's replicas. Nothing that a caller sends picks an address."""
 
@@ -125,16 +125,17 @@ class Upstream:
             metrics.CACHED_TOKENS.labels(replica.url)
             metrics.FIRST_TOKEN_SECONDS.labels(replica.url)
         self._timeout_seconds = settings.engine_timeout
-        self._extensions = {"timeout": timeout_of(settings.engine_timeout).as_dict()}
-        # A bare transport, since a client would pass one caller's cookies on with the next request.
-        # Idle connections go before the five seconds after which engines close them.
-        limits = httpx.Limits(
-            max_connections=None, max_keepalive_connections=64, keepalive_expiry=2
+        seconds = settings.engine_timeout
+        self._session = aiohttp.ClientSession(
+            # Idle connections go before the five seconds after which engines close them.
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=2),
+            timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=seconds),
+            cookie_jar=aiohttp.DummyCookieJar(),  # or one caller's would go with the next request
+            skip_auto_headers=("accept", "accept-encoding", "content-type", "user-agent"),
         )
-        self._transport = httpx.AsyncHTTPTransport(limits=limits)
 
     async def aclose(self) -> None:
-        await self._transport.aclose()
+        await self._session.close()
 
     @asynccontextmanager
     async def exchange(self, outgoing: Outgoing) -> AsyncIterator[Reply]:
@@ -163,7 +164,7 @@ class Upstream:
                         yield reply
                     finally:
                         _conclude(reply, outgoing, began)
-                        await reply.aclose()
+                        reply.close()
                     return
             _conclude(refusal := reply, outgoing, began)
             if reply.ending == "error":
@@ -179,14 +180,17 @@ class Upstream:
     async def _ask(self, replica: Replica, outgoing: Outgoing, began: float) -> Reply | None:
         """The replica's answer, or None if it has failed and another may be asked."""
         try:
-            reply = await self._negotiate(replica, outgoing)
-        except httpx.TransportError as error:
+            async with asyncio.timeout(self._timeout_seconds):  # for writing too
+                reply = await self._negotiate(replica, outgoing)
+        except (aiohttp.ClientError, TimeoutError) as error:
             _note(replica, "failed", type(error).__name__)
-            if isinstance(error, httpx.ReadTimeout):
+            if isinstance(error, _NOT_RECEIVED):
+                return None
+            if isinstance(error, TimeoutError):
                 raise StillRunningError(
                     f"the engine sent nothing for {self._timeout_seconds:g} s: see --engine-timeout"
                 ) from error
-            if isinstance(error, _NOT_RECEIVED) or time.monotonic() - began < _HANG_UP_SECONDS:
+            if time.monotonic() - began < _HANG_UP_SECONDS:
                 return None
             raise StillRunningError("the engine's connection broke before it answered") from error
         except asyncio.CancelledError:
@@ -226,22 +230,16 @@ class Upstream:
         content = outgoing.content
         if salts and content and outgoing.salt:
             content = with_salt(content, outgoing.salt)
-        url = httpx.URL(base + outgoing.route + (outgoing.query and "?" + outgoing.query))
-        sent = [(b"host", url.netloc)]
-        sent += [(n.encode(), value.encode("latin-1")) for n, value in outgoing.headers.items()]
-        if content is not None:
-            sent += [(b"content-type", b"application/json")]
-            sent += [(b"content-length", b"%d" % len(content))]
-        request = httpx.Request(
+        query = outgoing.query and f"?{outgoing.query}"
+        response = await self._session.request(
             outgoing.method,
-            url,
-            headers=sent,
-            stream=_Once(content or b""),
-            extensions=self._extensions,
+            URL(f"{URL(base)}{outgoing.route}{query}", encoded=True),
+            headers=outgoing.headers | ({} if content is None else _JSON),
+            data=content,
+            allow_redirects=False,
         )
-        response = await self._transport.handle_async_request(request)
         reply = Reply(replica, response, outgoing, salts)
-        if not response.is_success:
+        if not 200 <= response.status < 300:
             await reply.read_refusal()
         return reply
 

@@ -51,7 +51,10 @@ class Nodes:
         node_cache_bytes: int = NODE_CACHE_BYTES,
         pack_cache_bytes: int = PACK_CACHE_BYTES,
         max_packs: int = 128,
+        repairs: bool = True,
     ) -> None:
+        """Without `repairs`, a write takes a cached pack's word that the store has a node."""
+        self._repairs = repairs
         self.written = 0
         self._cache_bytes = node_cache_bytes
         self._pack_cache_bytes, self._max_packs = pack_cache_bytes, max_packs
@@ -136,8 +139,9 @@ class Nodes:
         fingerprints, packs = batch.fingerprints(), set()
 
         def look_up(found: Any) -> None:
-            for location in reader.locate(fingerprints, search, ()):
-                body = self._body(location, {}, keep=False)
+            held = {} if self._repairs else self._held()
+            for location in reader.locate(fingerprints, search, held):
+                body = self._body(location, held, keep=not self._repairs)
                 if body and body.supply(None, location.hints, fingerprints, found):
                     packs.add(location.pack)
 

@@ -17,7 +17,7 @@ from hropedb.gateway.recording import holdout
 from hropedb.gateway.recording.exchange import Facts, Summary
 from hropedb.gateway.rewrite import Rewrite, RewriteRefusedError
 from hropedb.traffic.usage import Usage
-from hropedb.versioning.store import Store
+from hropedb.versioning.commit import Committer
 from tests.engines.scripted import ASK, CHAT, bearing, plainly, proxied, sample, upstream
 from tests.server.helpers import eventually, make_token
 
@@ -30,11 +30,9 @@ ROUTES = (
 )
 
 texts = st.text(st.characters(exclude_categories=()), max_size=12)
-values = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats(-1e9, 1e9) | texts,
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(texts, inner, max_size=3),
-    max_leaves=6,
-)
+scalars = st.none() | st.booleans() | st.integers() | st.floats(-1e9, 1e9) | texts
+objects = st.dictionaries(texts | st.sampled_from(["type", "text"]), scalars, max_size=3)
+values = scalars | objects | st.lists(scalars | objects, max_size=3)
 messages = st.fixed_dictionaries(
     {"role": st.sampled_from(["user", "assistant"]), "content": values}
 )
@@ -198,7 +196,7 @@ def test_if_the_recorder_fails_the_request_goes_on_and_a_counter_rises(folder, m
     def full(*_):
         raise UnavailableError("the disk is full")
 
-    monkeypatch.setattr(Store, "commit", full)
+    monkeypatch.setattr(Committer, "commit", full)
     with upstream() as engine, proxied(folder, engine, record="log") as api:
         before = sample(api, "recordings_dropped_total")
         assert all(api.post(CHAT, json=ASK).is_success for _ in range(3))

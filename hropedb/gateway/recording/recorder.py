@@ -14,13 +14,16 @@ from hropedb.gateway.recording.exchange import Facts, document_name, to_content,
 from hropedb.gateway.upstream import Reply
 from hropedb.limits import RECORDING_QUEUE_BYTES
 from hropedb.protocol.operations import Write
-from hropedb.protocol.service import Service
+from hropedb.storage.backend import Backend
+from hropedb.storage.nodes import Nodes
 from hropedb.traffic.request import api_of_url, user_of
+from hropedb.versioning.commit import Committer
 
 _log = logging.getLogger(__name__)
 
 _GATHER_SECONDS = 0.05  # between commits, so that a busy gateway's exchanges share one
-_BATCH_BYTES = 4 << 20
+_BATCH_BYTES = 1 << 20  # a commit holds up a folder's other writers
+_NODE_CACHE_BYTES = 24 << 20
 _OVERHEAD_BYTES = 4096  # of the objects around an exchange
 _FLUSH_SECONDS = 60
 
@@ -77,8 +80,11 @@ class Recording:
 class Recorder:
     """Holds at most `recording_queue_bytes` of exchanges, open or waiting, and drops more."""
 
-    def __init__(self, store: Service, prefix: str) -> None:
-        self._store, self._prefix = store, prefix
+    def __init__(self, backend: Backend, prefix: str) -> None:
+        # Requests are mostly made of stored nodes, and reading each back would double the cost.
+        # Caches of its own also keep recordings from evicting what the server's readers use.
+        self._committer = Committer(backend, Nodes(_NODE_CACHE_BYTES, repairs=False))
+        self._prefix = prefix
         self._queue: SimpleQueue[Recording | None] = SimpleQueue()
         self._held_bytes = 0
         self._lock = threading.Lock()
@@ -147,7 +153,7 @@ class Recorder:
 
     def _write(self, batch: list[Recording]) -> None:
         try:
-            self._store.commit([recording.as_write() for recording in batch], None)
+            self._committer.commit([recording.as_write() for recording in batch], None)
         except Exception as error:
             if len(batch) > 1 and not isinstance(error, UnavailableError):
                 for recording in batch:  # only the one that is at fault should be lost

@@ -5,6 +5,7 @@ No other path reaches the engine, and so none of its admin routes does.
 
 import json
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NotRequired
 from urllib.parse import quote, quote_from_bytes
 
@@ -17,6 +18,7 @@ from hropedb.gateway.chat import Options
 from hropedb.gateway.error_forms import error_members
 from hropedb.gateway.headers import PROVIDER_KEYS
 from hropedb.gateway.outgoing import Incoming, serialise
+from hropedb.gateway.preparation import SMALL_BODY_BYTES
 from hropedb.protocol.checks import check_name
 from hropedb.protocol.validation import parse_json, parse_msgpack
 from hropedb_server.http.call import Call
@@ -56,7 +58,9 @@ async def _incoming(call: Call, has_body: bool) -> Incoming:
         content = await call.read()
         call.hold(3 * len(content))  # for what it becomes
         is_packed = call.media_type.endswith("msgpack")
-        incoming.content, incoming.body = await call.compute(lambda: _parsed(content, is_packed))
+        parse = partial(_parsed, content, is_packed)
+        is_small = len(content) <= SMALL_BODY_BYTES
+        incoming.content, incoming.body = parse() if is_small else await call.compute(parse)
     return incoming
 
 
