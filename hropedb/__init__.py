@@ -9,16 +9,19 @@ from hropedb.errors import (
     Conflict,
     ConflictError,
     CorruptionError,
+    FileConflict,
     HropeError,
     InvalidInputError,
     LimitError,
     MergeConflictError,
     NotFoundError,
     SyncConflictError,
+    TreeConflictError,
     UnavailableError,
 )
 from hropedb.protocol.operations import Span
 from hropedb.protocol.service import GcReport, Match, Problem, Retention, Stats, VerifyReport
+from hropedb.protocol.trees import FileChange, FileInfo
 from hropedb.rope.content import Edit
 from hropedb.rope.value import Rope
 from hropedb.sdk.branch import Branch
@@ -28,6 +31,7 @@ from hropedb.sdk.folders import FolderReport
 from hropedb.sdk.prefixes import Prefix, PrefixTree
 from hropedb.sdk.snapshot import BlamedLine, Move, Snapshot
 from hropedb.sdk.transaction import Transaction
+from hropedb.sdk.tree import Tree
 from hropedb.sdk.turns import Turn, TurnTree
 from hropedb.sync.report import SyncReport
 
@@ -49,6 +53,9 @@ __all__ = [
     "CorruptionError",
     "Database",
     "Edit",
+    "FileChange",
+    "FileConflict",
+    "FileInfo",
     "FolderReport",
     "GcReport",
     "HropeError",
@@ -71,6 +78,8 @@ __all__ = [
     "SyncConflictError",
     "SyncReport",
     "Transaction",
+    "Tree",
+    "TreeConflictError",
     "Turn",
     "TurnTree",
     "UnavailableError",

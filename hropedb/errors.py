@@ -5,6 +5,7 @@ HropeError
 ├── AlreadyExistsError     already_exists
 ├── ConflictError          conflict
 │   ├── MergeConflictError merge_conflict
+│   │   └── TreeConflictError tree_conflict
 │   └── SyncConflictError  sync_conflict
 ├── InvalidInputError      invalid_input
 ├── LimitError             limit_exceeded
@@ -14,7 +15,7 @@ HropeError
 """
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 
 class HropeError(Exception):
@@ -80,6 +81,43 @@ class MergeConflictError(ConflictError):
     @property
     def conflicts(self) -> list[Conflict]:
         return [region for region in self.regions if isinstance(region, Conflict)]
+
+
+class FileConflict(NamedTuple):
+    """A path of a tree that a merge could not decide. In `kind`, our side comes first."""
+
+    path: str
+    kind: Literal[
+        "content",
+        "binary",
+        "mode",
+        "add/add",
+        "edit/delete",
+        "delete/edit",
+        "rename/rename",
+        "file/folder",
+    ]
+    other_path: str | None = None
+    """For a renamed file, its path on the other side, or before the rename if that deleted it."""
+    regions: Sequence[bytes | Conflict] = ()
+    """For "content", the merged file in order, as in `MergeConflictError`."""
+
+
+class TreeConflictError(MergeConflictError):
+    """Both sides of a tree's merge changed the same files. Nothing changed."""
+
+    code = "tree_conflict"
+
+    def __init__(
+        self, message: str, files: Sequence[FileConflict] = (), ours: str = "", theirs: str = ""
+    ) -> None:
+        super().__init__(message, (), ours, theirs)
+        self._files = list(files)
+
+    @property
+    def conflicts(self) -> list[FileConflict]:  # type: ignore[override]
+        """Every conflict, by path."""
+        return self._files
 
 
 class SyncConflictError(ConflictError):

@@ -15,7 +15,7 @@ from hropedb.aio.worker import Worker
 from hropedb.protocol.service import At, Service
 from hropedb.sdk import snapshot
 
-C = TypeVar("C", bound=snapshot.Content)
+C = TypeVar("C", bound=snapshot.Addressable)
 
 
 @dataclass
@@ -55,7 +55,26 @@ def iterated(method: Callable[..., Any], batch: int = 32) -> Callable[..., Any]:
     return mirror.in_batches(method, batch)
 
 
-class Content(Mirror[C], snapshot.Addressable):
+class Addressed(Mirror[C], snapshot.Addressable):
+    """What stands for a snapshot, as an argument of a call."""
+
+    def _at(self) -> At:
+        return self._blocking._at()
+
+    def _at_for(self, service: Service) -> At:
+        return self._blocking._at_for(service)
+
+    def __eq__(self, other: object) -> bool:
+        return self._blocking == (other._blocking if isinstance(other, Addressed) else other)
+
+    def __hash__(self) -> int:
+        return hash(self._blocking)
+
+    def __repr__(self) -> str:
+        return repr(self._blocking)
+
+
+class Content(Addressed[C]):
     """The reads that snapshots, branches and chats share."""
 
     read = query(snapshot.Content.read)
@@ -65,21 +84,6 @@ class Content(Mirror[C], snapshot.Addressable):
     written_by = query(snapshot.Content.written_by)
     stream = iterated(snapshot.Content.stream, batch=1)
     log = iterated(snapshot.Content.log)
-
-    def _at(self) -> At:
-        return self._blocking._at()
-
-    def _at_for(self, service: Service) -> At:
-        return self._blocking._at_for(service)
-
-    def __eq__(self, other: object) -> bool:
-        return self._blocking == (other._blocking if isinstance(other, Content) else other)
-
-    def __hash__(self) -> int:
-        return hash(self._blocking)
-
-    def __repr__(self) -> str:
-        return repr(self._blocking)
 
 
 @mirrored.register(hropedb.Snapshot)
@@ -128,6 +132,29 @@ class Chat(Content[hropedb.Chat]):
     clear = write(hropedb.Chat.clear)
     replace = write(hropedb.Chat.replace)
     fork = forked(hropedb.Chat.fork)
+
+
+@mirrored.register(hropedb.Tree)
+class Tree(Addressed[hropedb.Tree]):
+    """A folder's files, with one history."""
+
+    __await__ = mirror.optional_await
+    branch = Attribute[Branch]()
+    head = mirror.AwaitedAttribute[Snapshot]()
+    files = query(hropedb.Tree.files)
+    entries = query(hropedb.Tree.entries)
+    read = query(hropedb.Tree.read)
+    diff = query(hropedb.Tree.diff)
+    status = query(hropedb.Tree.status)
+    stream = iterated(hropedb.Tree.stream, batch=1)
+    log = iterated(hropedb.Tree.log)
+    commit = write(hropedb.Tree.commit)
+    merge = write(hropedb.Tree.merge)
+    reset = write(hropedb.Tree.reset)
+    tag = write(hropedb.Tree.tag)
+    fork = forked(hropedb.Tree.fork)
+    save = write(hropedb.Tree.save)
+    restore = write(hropedb.Tree.restore)
 
 
 @dataclass(eq=False)

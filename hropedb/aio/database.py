@@ -9,7 +9,7 @@ from typing import Any, Self, cast
 
 import hropedb
 from hropedb import forking
-from hropedb.aio.content import Chat, iterated, query, write
+from hropedb.aio.content import Chat, Tree, iterated, query, write
 from hropedb.aio.mirror import Mirror, P, immediate
 from hropedb.aio.transaction import Transaction
 from hropedb.aio.worker import Worker
@@ -78,6 +78,7 @@ class Database(Mirror[hropedb.Database], Awaitable["Database"]):
         await self._worker.finish(self._lazy.close)
 
     chat = immediate(hropedb.Database.chat, Chat)
+    tree = immediate(hropedb.Database.tree, Tree)
     transaction = immediate(hropedb.Database.transaction, Transaction)
 
     create = write(hropedb.Database.create)

@@ -12,7 +12,7 @@ from typing import Any, Self, cast, overload
 
 import hropedb
 from hropedb.aio import mirror
-from hropedb.aio.content import Content, Snapshot, query
+from hropedb.aio.content import Addressed, Content, Snapshot, iterated, query, write
 from hropedb.aio.mirror import Attribute, Method, Mirror, Of, P, S, T, immediate, mirrored
 from hropedb.protocol.operations import Operation
 from hropedb.protocol.service import At
@@ -31,7 +31,7 @@ class _UnreadHead(Addressable):
 
 
 def _without_io(value: Any) -> Any:
-    branch = getattr(value.sync, "branch", value.sync) if isinstance(value, Content) else None
+    branch = getattr(value.sync, "branch", value.sync) if isinstance(value, Addressed) else None
     return _UnreadHead(branch) if isinstance(branch, blocking.TransactionBranch) else value
 
 
@@ -126,6 +126,28 @@ class TransactionChat(Content[blocking.TransactionChat]):
     fork = forked(blocking.TransactionChat.fork)
 
 
+@mirrored.register(blocking.TransactionTree)
+class TransactionTree(Addressed[blocking.TransactionTree]):
+    """A tree in a transaction. `save` looks at a folder, so it must be awaited."""
+
+    __await__ = mirror.optional_await
+    branch = Attribute[TransactionBranch]()
+    head = mirror.AwaitedAttribute[Snapshot]()
+    files = query(blocking.TransactionTree.files)
+    entries = query(blocking.TransactionTree.entries)
+    read = query(blocking.TransactionTree.read)
+    diff = query(blocking.TransactionTree.diff)
+    status = query(blocking.TransactionTree.status)
+    stream = iterated(blocking.TransactionTree.stream, batch=1)
+    log = iterated(blocking.TransactionTree.log)
+    commit = buffered(blocking.TransactionTree.commit)
+    merge = buffered(blocking.TransactionTree.merge)
+    reset = buffered(blocking.TransactionTree.reset)
+    tag = buffered(blocking.TransactionTree.tag)
+    fork = forked(blocking.TransactionTree.fork)
+    save = write(blocking.TransactionTree.save)
+
+
 @mirrored.register(hropedb.Transaction)
 class Transaction(Mirror[hropedb.Transaction]):
     """For `async with`. An error or a cancellation inside the block commits nothing."""
@@ -134,6 +156,7 @@ class Transaction(Mirror[hropedb.Transaction]):
     snapshots = Attribute[list[Snapshot]]()
     branch = immediate(hropedb.Transaction.branch, TransactionBranch)
     chat = immediate(hropedb.Transaction.chat, TransactionChat)
+    tree = immediate(hropedb.Transaction.tree, TransactionTree)
     checkout = query(hropedb.Transaction.checkout)
     create = buffered(hropedb.Transaction.create)
     put = buffered(hropedb.Transaction.put)

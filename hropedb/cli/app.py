@@ -20,6 +20,7 @@ _COMMAND_MODULES = (
     "merge",
     "upkeep",
     "sync",
+    "tree",
     "explain",
     "plan",
     "export",

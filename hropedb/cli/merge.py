@@ -51,7 +51,7 @@ def merge(
         if resolved is not None:
             with open_content(resolved, (ours := target.head).kind) as (content, kind):
                 if kind != "tokens":
-                    _refuse_markers(content, resolved, ours)
+                    refuse_markers(content, resolved, ours)
                 print_head(target.merge(theirs, resolved=content, **write_options), branch, json)
             return
         try:
@@ -68,7 +68,7 @@ def _opening_marker(ours: str) -> bytes:
     return f"<<<<<<< ours {short(ours)}".encode()
 
 
-def _refuse_markers(file: Any, name: str, ours: Snapshot) -> None:
+def refuse_markers(file: Any, name: str, ours: Snapshot) -> None:
     start, marker = file.tell(), _opening_marker(ours.id)
     for number, line in enumerate(iter(file.readline, b""), 1):
         if marker in line:
@@ -76,7 +76,7 @@ def _refuse_markers(file: Any, name: str, ours: Snapshot) -> None:
     file.seek(start)
 
 
-def _with_markers(conflict: Conflict, error: MergeConflictError) -> Iterator[bytes]:
+def with_markers(conflict: Conflict, error: MergeConflictError) -> Iterator[bytes]:
     markers = _opening_marker(error.ours), b"||||||| base", b"======="
     for marker, side in zip(markers, (conflict.ours, conflict.base, conflict.theirs), strict=True):
         yield marker + b"\n"
@@ -91,7 +91,7 @@ def _show(error: MergeConflictError, output: Path | None, json: bool) -> None:
         with output.open("wb") as file:
             for region in error.regions:
                 file.writelines(
-                    _with_markers(region, error)
+                    with_markers(region, error)
                     if isinstance(region, Conflict)
                     else [as_bytes(region)]
                 )
@@ -103,5 +103,5 @@ def _show(error: MergeConflictError, output: Path | None, json: bool) -> None:
         print_json({"ours": error.ours, "theirs": error.theirs, "conflicts": conflicts})
         return
     for conflict in error.conflicts:
-        lines = [b"@@ line %d @@\n" % (conflict.line + 1), *_with_markers(conflict, error)]
+        lines = [b"@@ line %d @@\n" % (conflict.line + 1), *with_markers(conflict, error)]
         sys.stdout.buffer.writelines(map(for_terminal, lines) if sys.stdout.isatty() else lines)

@@ -33,12 +33,18 @@ _other_options = stacked(
 _folder_prefix = click.option(
     "--prefix", default="", show_default=False, help="The folder stands for the names under this."
 )
+exclude_option = click.option(
+    "--exclude",
+    multiple=True,
+    metavar="PATTERN",
+    help="Leave out what this matches, as in a .gitignore. Repeatable.",
+)
 
 _BAR_STEPS = 1000
 
 
 @contextmanager
-def _bar(label: str) -> Iterator[Progress]:
+def progress_bar(label: str) -> Iterator[Progress]:
     with progress(label, _BAR_STEPS) as advance:
         shown = 0
 
@@ -60,7 +66,7 @@ def _open_other(other: str, token: str | None, create: bool) -> Database:
 
 def _run_sync(label: str, sync: Callable[[Progress], SyncReport], json: bool) -> None:
     try:
-        with _bar(label) as show:
+        with progress_bar(label) as show:
             report = sync(show)
     except SyncConflictError as error:
         report = error.report
@@ -126,16 +132,22 @@ def _print_folder_report(report: FolderReport, verb: str, json: bool) -> None:
 @commands.command("import")
 @click.argument("folder", metavar="DIR", type=click.Path(exists=True, file_okay=False))
 @_folder_prefix
+@exclude_option
 @options.author
 @options.message
 @json_flag
 def import_folder(
-    folder: str, prefix: str, author: str | None, message: str | None, json: bool
+    folder: str,
+    prefix: str,
+    exclude: Sequence[str],
+    author: str | None,
+    message: str | None,
+    json: bool,
 ) -> None:
     """Store each new or changed file of a folder as a document."""
-    with open_store(create=True) as db, _bar("import") as show:
+    with open_store(create=True) as db, progress_bar("import") as show:
         report = db.import_folder(
-            folder, prefix=prefix, author=author, message=message, progress=show
+            folder, prefix=prefix, exclude=exclude, author=author, message=message, progress=show
         )
     _print_folder_report(report, "imported", json)
 
@@ -143,18 +155,26 @@ def import_folder(
 @commands.command()
 @click.argument("folder", metavar="DIR")
 @_folder_prefix
+@exclude_option
 @click.option("--at", default="main", help="A branch or tag. Documents without it are left out.")
 @options.as_of
 @flag("--overwrite", help="Replace files that differ.")
 @json_flag
 def extract(
-    folder: str, prefix: str, at: str, as_of: str | None, overwrite: bool, json: bool
+    folder: str,
+    prefix: str,
+    exclude: Sequence[str],
+    at: str,
+    as_of: str | None,
+    overwrite: bool,
+    json: bool,
 ) -> None:
     """Write documents out as the files of a folder."""
-    with open_store() as db, _bar("extract") as show:
+    with open_store() as db, progress_bar("extract") as show:
         report = db.extract(
             folder,
             prefix=prefix,
+            exclude=exclude,
             at=at,
             as_of=parse_time(as_of),
             overwrite=overwrite,

@@ -19,6 +19,7 @@ from typing import (
 
 from hropedb import limits
 from hropedb.protocol.declarations import Right, Wire, describe
+from hropedb.protocol.trees import Mode
 from hropedb.rope.content import Edits, Flat, Kind, Unit
 from hropedb.rope.tree import RopeTree
 from hropedb.storage.records import NO_NOTE, Note
@@ -42,6 +43,10 @@ class Readable(Protocol):
 Value: TypeAlias = Annotated[Flat, Wire("value")]
 Insert: TypeAlias = Annotated[Flat | RopeTree | Span, Wire("insert")]
 Content: TypeAlias = Annotated[Flat | RopeTree | Span | Readable | Staged, Wire("content")]
+Archive: TypeAlias = Annotated[
+    "Flat | RopeTree | Span | Readable | Staged | None",
+    Wire("content", help="The content of a tree, whose files are written too."),
+]
 Revision: TypeAlias = Annotated[
     str, Wire(help="A branch, a tag, an id, or 8 or more of its digits.")
 ]
@@ -180,6 +185,35 @@ class Revert(Operation):
     """Undoes the change that the snapshot `at` made to its first parent, and keeps later ones."""
 
     at: Revision
+
+
+@operation("commit_tree")
+class CommitTree(Operation):
+    """Commits to a tree, which it may make: `renames`, then `files` (null deletes), then `modes`.
+
+    They change the head's files, or those of `base`, or with `clear` none at all.
+    """
+
+    kind: ClassVar[Kind] = "bytes"
+
+    files: dict[str, Value | None] | None = None
+    modes: dict[str, Mode] | None = None
+    renames: dict[str, str] | None = None
+    archive: Archive = None
+    base: Revision | None = None
+    clear: bool = False
+
+
+@operation("merge_tree")
+class MergeTree(Operation):
+    """Merges `source` into a tree. `resolved` and `archive` decide the paths that conflict."""
+
+    kind: ClassVar[Kind] = "bytes"
+
+    source: Revision
+    resolved: dict[str, Value | None] | None = None
+    modes: dict[str, Mode] | None = None
+    archive: Archive = None
 
 
 @operation("fork")

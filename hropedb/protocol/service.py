@@ -11,10 +11,12 @@ from datetime import timedelta
 from typing import Annotated, Any, Generic, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from hropedb import limits
+from hropedb.protocol import tree_limits
 from hropedb.protocol.declarations import ROUTES as ROUTES
 from hropedb.protocol.declarations import Wire, route
 from hropedb.protocol.lines import Blame, Messages, StoredTurn, TurnInTree
 from hropedb.protocol.operations import Operation
+from hropedb.protocol.trees import FileChange, Listing
 from hropedb.rope.content import Edit, Flat, Kind, Unit
 from hropedb.rope.tree import RopeTree
 from hropedb.storage.records import Move, Record, Ref
@@ -244,7 +246,31 @@ class Service(Protocol):
         self, at: At, start: int, stop: int | None, unit: str | None
     ) -> tuple[Record, bytes]: ...
 
-    def stream(self, at: At, start: int, stop: int | None, unit: str | None) -> Stream: ...
+    def stream(
+        self, at: At, start: int, stop: int | None, unit: str | None, path: str | None = None
+    ) -> Stream:
+        """With `path`, the range is of that file of a tree."""
+
+    @route("GET", "/v1/trees/{doc}", is_slow=True)
+    def tree_files(
+        self,
+        at: FlatAt,
+        under: Annotated[str, Wire(name="prefix", help="Only paths that begin with this.")] = "",
+        recursive: Annotated[bool, Wire(help="If false, a folder stands for its files.")] = True,
+        cursor: Cursor = None,
+        limit: Annotated[int, Wire(limit=tree_limits.TREE_PAGE_FILES)] = 1000,
+    ) -> Listing:
+        """The files of a tree, by path."""
+
+    @route("POST", "/v1/tree-diff", answer="changes", is_slow=True)
+    def tree_diff(self, a: At, b: At, renames: bool = True) -> list[FileChange]:
+        """The changes to files that turn the tree `a` into `b`."""
+
+    @route("GET", "/v1/tree-log/{doc}", is_slow=True)
+    def tree_log(
+        self, at: FlatAt, path: str, cursor: Cursor = None, limit: PageSize = 100
+    ) -> Page[Record]:
+        """The snapshots of a tree that changed a file or folder, newest first."""
 
     @route("GET", "/v1/lengths/{doc}", answer="length")
     def measure(

@@ -11,7 +11,14 @@ from datetime import timedelta
 from typing import Any, NamedTuple, TypeAlias
 
 from hropedb import errors, limits
-from hropedb.errors import Conflict, HropeError, InvalidInputError, MergeConflictError
+from hropedb.errors import (
+    Conflict,
+    FileConflict,
+    HropeError,
+    InvalidInputError,
+    MergeConflictError,
+    TreeConflictError,
+)
 from hropedb.protocol.checks import check_label, check_name
 from hropedb.protocol.operations import Span
 from hropedb.protocol.service import Retention
@@ -113,8 +120,13 @@ def decode_rule(given: Any) -> tuple[str, Retention]:
 def encode_error(error: HropeError) -> Json:
     fields: Json = {"code": error.code, "detail": str(error).encode(errors="replace").decode()}
     if isinstance(error, MergeConflictError):
-        regions = [r._asdict() if isinstance(r, Conflict) else r for r in error.regions]
+        regions = list(map(_encode_region, error.regions))
         fields |= {"regions": regions, "ours": error.ours, "theirs": error.theirs}
+    if isinstance(error, TreeConflictError):
+        fields["conflicts"] = [
+            file._asdict() | {"regions": list(map(_encode_region, file.regions))}
+            for file in error.conflicts
+        ]
     return fields
 
 
@@ -122,11 +134,25 @@ def decode_error(body: bytes | str) -> HropeError | None:
     """None if `body` is no problem document of ours, as when a proxy answers."""
     with suppress(ValueError, TypeError, KeyError):
         given = json.loads(body)
+        if given["code"] == TreeConflictError.code:
+            files = [
+                FileConflict(f["path"], f["kind"], f["other_path"], _decode_regions(f) or ())
+                for f in given["conflicts"]
+            ]
+            return TreeConflictError(given["detail"], files, given["ours"], given["theirs"])
         if given["code"] != MergeConflictError.code:
             return ERRORS.get(given["code"], HropeError)(given["detail"])
-        regions = list(map(_decode_region, given["regions"]))
+        regions = _decode_regions(given)
         return MergeConflictError(given["detail"], regions, given["ours"], given["theirs"])
     return None
+
+
+def _encode_region(region: Any) -> Any:
+    return region._asdict() if isinstance(region, Conflict) else region
+
+
+def _decode_regions(given: Json) -> list[Any]:
+    return list(map(_decode_region, given["regions"]))
 
 
 def _decode_region(region: Any) -> Any:

@@ -36,6 +36,7 @@ from hropedb.sdk.prefixes import PrefixTree, build_prefix_tree
 from hropedb.sdk.snapshot import Addressable, Move, Snapshot, expire_checkouts, public_move
 from hropedb.sdk.sync import synchronise
 from hropedb.sdk.transaction import Transaction
+from hropedb.sdk.tree import Tree
 from hropedb.sdk.watching import Watch
 from hropedb.storage.records import Record, Ref
 from hropedb.sync.report import SyncReport
@@ -143,6 +144,24 @@ class Database(DocumentWrites[Snapshot, Branch]):
             raise InvalidInputError("give either a branch or `at`")
         ref = branch if at is None else ref_in(self._service, doc, at)
         return ChatAt(self._service, At(doc, ref, to_microseconds(as_of, "as_of")))
+
+    def tree(
+        self,
+        doc: str,
+        branch: str = "main",
+        *,
+        at: "Revision | None" = None,
+        as_of: datetime | None = None,
+    ) -> Tree:
+        """A folder's files as one document, made on the first commit. This call does no I/O.
+
+        With `at`, a tag, id or snapshot, or with `as_of`, it is that version, for reading.
+        """
+        if at is not None and branch != "main":
+            raise InvalidInputError("give either `branch` or `at`")
+        ref = branch if at is None else ref_in(self._service, doc, at)
+        version = At(doc, ref, to_microseconds(as_of, "as_of"))
+        return Tree(self._service, doc, branch, None if at is as_of is None else version)
 
     def transaction(self, *, idempotency_key: str | None = None) -> Transaction:
         return Transaction(self._service, idempotency_key)
@@ -353,30 +372,40 @@ class Database(DocumentWrites[Snapshot, Branch]):
         folder: str | os.PathLike[str],
         *,
         prefix: str = "",
+        exclude: Iterable[str] = (),
         author: str | None = None,
         message: str | None = None,
         progress: Progress | None = None,
     ) -> FolderReport:
-        """Puts each new or changed file under `folder` into the document `prefix`/path."""
+        """Puts each new or changed file under `folder` into the document `prefix`/path.
+
+        It leaves out what the `exclude` patterns match, as in a `.gitignore`.
+        """
         from hropedb.sdk.folders.importing import import_folder
 
-        return import_folder(self._service, folder, prefix, make_note(author, message), progress)
+        return import_folder(
+            self._service, folder, prefix, make_note(author, message), progress, exclude
+        )
 
     def extract(
         self,
         folder: str | os.PathLike[str],
         *,
         prefix: str = "",
+        exclude: Iterable[str] = (),
         at: str = "main",
         as_of: datetime | None = None,
         overwrite: bool = False,
         progress: Progress | None = None,
     ) -> FolderReport:
-        """Writes a branch or tag of each document `prefix`/path to `folder`/path."""
+        """Writes a branch or tag of each document `prefix`/path to `folder`/path.
+
+        It leaves out the paths that the `exclude` patterns match, as in a `.gitignore`.
+        """
         from hropedb.sdk.folders.extracting import extract
 
         time_us = to_microseconds(as_of, "as_of")
-        return extract(self._service, folder, prefix, at, time_us, overwrite, progress)
+        return extract(self._service, folder, prefix, at, time_us, overwrite, progress, exclude)
 
     def retention(self) -> dict[str, Retention]:
         return self._service.retention()

@@ -12,6 +12,7 @@ from hropedb.protocol.checks import looks_like_id
 from hropedb.protocol.operations import Span
 from hropedb.protocol.service import At, Service
 from hropedb.protocol.times import to_datetime
+from hropedb.protocol.trees import TREE_KEY, is_tree
 from hropedb.rope.content import Kind, Unit, check_range, decode
 from hropedb.sdk.inputs import paged
 from hropedb.storage import records
@@ -151,7 +152,15 @@ class Version(Addressable):
 
     @property
     def meta(self) -> dict[str, Any]:
-        return _meta(self._record.note)
+        meta = _meta(self._record.note)
+        if self.is_tree:
+            del meta[TREE_KEY]
+        return meta
+
+    @property
+    def is_tree(self) -> bool:
+        """Whether it holds a folder's files, which `Database.tree` reads."""
+        return is_tree(self._record)
 
     def span(self, start: int = 0, stop: int | None = None, *, unit: Unit | None = None) -> Span:
         """A reference to a range, for use as the content of a write to the same store."""

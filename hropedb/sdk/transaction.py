@@ -1,5 +1,6 @@
 """Writes to several branches and documents that land together or not at all."""
 
+from collections.abc import Callable
 from types import TracebackType
 from typing import Self
 
@@ -12,6 +13,8 @@ from hropedb.sdk.chat import ChatWrites
 from hropedb.sdk.documents import DocumentWrites
 from hropedb.sdk.listing import EraseReport, erase
 from hropedb.sdk.snapshot import Snapshot, expire_checkouts
+from hropedb.sdk.tree import TreeWrites
+from hropedb.storage.records import Record
 from hropedb.versioning.scope import Scope
 
 _MAKE_SNAPSHOTS = (
@@ -20,6 +23,8 @@ _MAKE_SNAPSHOTS = (
     ops.Patch,
     ops.Replace,
     ops.Merge,
+    ops.CommitTree,
+    ops.MergeTree,
     ops.ReplaceMessages,
     ops.ForkChat,
 )
@@ -56,6 +61,25 @@ class TransactionChat(ChatWrites[None]):
         return type(self)(self._transaction, self.branch.doc, name)
 
 
+class TransactionTree(TreeWrites[None]):
+    """Its reads see the committed head, which must then be the same at commit."""
+
+    branch: TransactionBranch
+
+    def __init__(self, transaction: "Transaction", doc: str, branch: str) -> None:
+        self._service, self._transaction = transaction._service, transaction
+        self.branch = transaction.branch(doc, branch)
+
+    def _sibling(self, name: str) -> Self:
+        return type(self)(self._transaction, self.branch.doc, name)
+
+    def _has_key(self, key: str | None) -> bool:
+        return self._transaction._key is not None
+
+    def _after_commit(self, action: Callable[[Record], None], result: None) -> None:
+        self._transaction._actions[id(self._transaction._operations[-1])] = action
+
+
 class Transaction(DocumentWrites[None, TransactionBranch]):
     """Buffers its writes and holds no lock. A file given to it is read at commit."""
 
@@ -66,6 +90,7 @@ class Transaction(DocumentWrites[None, TransactionBranch]):
         self._service, self._key = service, check_key(idempotency_key)
         self._heads: dict[tuple[str, str], str | None] = {}
         self._operations: list[ops.Operation] = []
+        self._actions: dict[int, Callable[[Record], None]] = {}  # by the id of an operation
         self._is_over = False
         self.snapshots = []
 
@@ -77,6 +102,10 @@ class Transaction(DocumentWrites[None, TransactionBranch]):
 
     def chat(self, doc: str, branch: str = "main") -> TransactionChat:
         return TransactionChat(self, doc, branch)
+
+    def tree(self, doc: str, branch: str = "main") -> TransactionTree:
+        """A tree, whose writes land with the transaction's others."""
+        return TransactionTree(self, doc, branch)
 
     def checkout(self, doc: str, at: str = "main") -> Snapshot:
         """If `at` is a branch or tag, the commit fails should it have moved."""
@@ -127,7 +156,10 @@ class Transaction(DocumentWrites[None, TransactionBranch]):
         checks = [ops.Check(doc, name, head) for (doc, name), head in self._heads.items()]
         operations = [*checks, *self._operations]
         expire_checkouts()
-        results = zip(operations, self._service.commit(operations, self._key), strict=True)
+        results = list(zip(operations, self._service.commit(operations, self._key), strict=True))
+        for op, record in results:
+            if record and (action := self._actions.get(id(op))):
+                action(record)
         self.snapshots = [
             Snapshot(self._service, record)
             for op, record in results

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from hropedb import limits
 from hropedb.errors import (
@@ -15,6 +15,7 @@ from hropedb.errors import (
 from hropedb.protocol import operations as ops
 from hropedb.protocol.checks import check_count
 from hropedb.protocol.service import At
+from hropedb.protocol.trees import refuse_trees
 from hropedb.rope.calls import NotCachedError
 from hropedb.rope.content import (
     FLAT_TYPES,
@@ -40,6 +41,8 @@ from hropedb.versioning.refs import RefWrites
 from hropedb.versioning.replace import replace_unique
 from hropedb.versioning.shortcuts import add_shortcuts
 from hropedb.versioning.view import View
+
+F = TypeVar("F", bound=Callable[..., Record | None])
 
 
 def choose_kind(given: Kind, asked: Kind | None, stored: Kind | None, is_empty: bool) -> Kind:
@@ -138,6 +141,11 @@ class Applier:
         self.writer.move_ref(doc, Ref(op.branch, record.id, False, time_us), "commit", NO_NOTE)
         return record
 
+    def _plain_head(self, doc: Document, ref: Ref, op: ops.Operation) -> Record:
+        """The head, for an operation that changes its content with no regard for a tree's index."""
+        refuse_trees(op.wire_name, head := self.view.head(doc, ref))
+        return head
+
     def _exists(self, name: str) -> bool:
         doc = self.writer.document(name)
         return doc is not None and doc.kind is not None
@@ -170,11 +178,11 @@ class Applier:
         if op.fresh:
             raise AlreadyExistsError(f"the document {op.doc!r} already exists")
         doc, ref = self._refs.branch(op)
-        return self._put(op, doc, ref, self.view.head(doc, ref))
+        return self._put(op, doc, ref, self._plain_head(doc, ref, op))
 
     def _change(self, op: ops.Operation, change: Callable[[RopeTree], RopeTree]) -> Record:
         doc, ref = self._refs.branch(op)
-        head = self.view.head(doc, ref)
+        head = self._plain_head(doc, ref, op)
         return self._commit(doc, ref, op, change(self.view.tree(head)), head)
 
     def append(self, op: ops.Append) -> Record:
@@ -182,7 +190,7 @@ class Applier:
         if op.create and not (found and found.kind):
             return self._create(op)
         doc, ref = self._refs.branch(op, found)
-        tree = self.view.tree(head := self.view.head(doc, ref))
+        tree = self.view.tree(head := self._plain_head(doc, ref, op))
         if op.line and tree.has_open_line():
             tree = tree.concatenate(b"\n")
         if isinstance(op.content, FLAT_TYPES):
@@ -206,6 +214,7 @@ class Applier:
 
         doc, ref = self._refs.branch(op)
         ours, theirs = self.view.head(doc, ref), self.view.find(doc, op.source)
+        refuse_trees("merge", ours, theirs)
         if theirs.kind != ours.kind:
             raise mixed_kinds(ours.kind, theirs.kind)
         if op.resolved is not None:
@@ -233,7 +242,7 @@ class Applier:
         from hropedb.versioning.merge import revert_snapshot
 
         doc, ref = self._refs.branch(op)
-        head, undone = self.view.head(doc, ref), self.view.find(doc, op.at)
+        head, undone = self._plain_head(doc, ref, op), self.view.find(doc, op.at)
         tree = revert_snapshot(self.view, doc, head, undone, self.admit_report)
         return self._commit(doc, ref, op, tree, head)
 
@@ -255,6 +264,7 @@ class Applier:
     def fork_chat(self, op: ops.ForkChat) -> Record | None:
         doc = self.view.document(op.doc)
         head = self.view.head(doc, self._refs.expected(doc, op))
+        refuse_trees("fork at a message", head)
         whole = self.view.tree(head)
         turns = whole.slice(0, whole.seek(check_count(op.messages, "messages"), "line"))
         start = chats.last_snapshot_within(self.view, doc, head, turns)
@@ -294,3 +304,13 @@ _REF_HANDLERS: dict[type, Callable[[RefWrites, Any], Record | None]] = {
     ops.DeleteDocument: RefWrites.delete,
     ops.Check: RefWrites.check,
 }
+
+
+def handles(operation: type[ops.Operation]) -> Callable[[F], F]:
+    """Registers a function of another module, which takes the applier and the operation."""
+
+    def register(handler: F) -> F:
+        _HANDLERS[operation] = handler
+        return handler
+
+    return register

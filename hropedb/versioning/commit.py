@@ -21,6 +21,7 @@ from hropedb.storage.upload import Staged, Upload
 from hropedb.versioning.apply import Applier, choose_kind
 from hropedb.versioning.bases import LONGEST, Bases, samples
 from hropedb.versioning.idempotency import Receipt, lock_name
+from hropedb.versioning.trees import writes as writes  # registers the operations of trees
 
 STAGED_FROM_LENGTH = 256 << 10
 """Content this long is hashed and compressed before the write lock is taken."""
@@ -28,7 +29,13 @@ STAGED_FROM_LENGTH = 256 << 10
 _PIECE = 1 << 20
 _MAX_GROUP = 256
 _MAX_LOCKING_GROUP = 64  # beyond so many savepoints, a PostgreSQL transaction slows all others
-_CONTENT_FIELDS = {ops.Write: "content", ops.Append: "content", ops.Merge: "resolved"}
+_CONTENT_FIELDS = {
+    ops.Write: "content",
+    ops.Append: "content",
+    ops.Merge: "resolved",
+    ops.CommitTree: "archive",
+    ops.MergeTree: "archive",
+}
 
 
 def _check_operation(op: ops.Operation) -> None:

@@ -30,7 +30,7 @@ def merge_snapshots(
 ) -> RopeTree:
     """`admit_report` is given the bytes of a conflict's report, unread, and may refuse them."""
     our_tree = view.tree(ours)
-    base = _Ancestry(view, doc).as_one(bases, [ours], theirs)
+    base = Ancestry(view, doc, _merged_bases).as_one(bases, [ours], theirs)
     their_tree, is_far_ahead = view.tree(theirs), _is_far_ahead(view, doc, ours, bases)
     if is_far_ahead and (patched := apply_isolated_hunks(base, our_tree, their_tree)) is not None:
         return patched
@@ -59,10 +59,10 @@ def _merged(
     ids: tuple[str, str],
     admit_report: Callable[[int], None],
 ) -> RopeTree:
-    pieces = list(_merge(base, our_tree, their_tree))
+    pieces = list(merged_pieces(base, our_tree, their_tree))
     if not (count := sum(isinstance(piece, ThreeWayHunk) for piece in pieces)):
-        return _build(our_tree, pieces)
-    regions = _regions(our_tree, pieces, admit_report)
+        return join_pieces(our_tree, pieces)
+    regions = conflict_regions(our_tree, pieces, admit_report)
     first = next(region.line for region in regions if isinstance(region, Conflict))
     where = f"token {first}" if our_tree.kind == "tokens" else f"line {first + 1}"
     places = f"at {where}" if count == 1 else f"in {count:,} places, first at {where}"
@@ -79,7 +79,7 @@ def _is_far_ahead(view: View, doc: Document, ours: Record, bases: list[Record]) 
     return len(bases) == 1
 
 
-def _merge(
+def merged_pieces(
     base: RopeTree, ours: RopeTree, theirs: RopeTree
 ) -> Iterator[ContentRange | ThreeWayHunk]:
     """The result in order, with a `ThreeWayHunk` for each conflict."""
@@ -104,7 +104,7 @@ def _disagreements(one: RopeTree, other: RopeTree) -> Iterator[ContentRange | Th
     yield ContentRange(one, done_bytes, one.size_bytes)
 
 
-def _build(like: RopeTree, pieces: Iterable[ContentRange | ThreeWayHunk]) -> RopeTree:
+def join_pieces(like: RopeTree, pieces: Iterable[ContentRange | ThreeWayHunk]) -> RopeTree:
     """A conflict becomes a mark that no real content has."""
     builder = Builder(like.kind)
     for piece in pieces:
@@ -115,7 +115,7 @@ def _build(like: RopeTree, pieces: Iterable[ContentRange | ThreeWayHunk]) -> Rop
     return builder.finish()
 
 
-def _regions(
+def conflict_regions(
     ours: RopeTree, pieces: list[ContentRange | ThreeWayHunk], admit: Callable[[int], None]
 ) -> list[Any]:
     parts = [
@@ -134,15 +134,21 @@ def _regions(
     return list(filter(None, [*regions, decode(clean, ours.kind)]))
 
 
-class _Ancestry:
+def _merged_bases(older: RopeTree | None, one: RopeTree, other: RopeTree) -> RopeTree:
+    pieces = merged_pieces(older, one, other) if older else _disagreements(one, other)
+    return join_pieces(other, pieces)
+
+
+class Ancestry:
     """After criss-cross merges there are several bases, and these are merged into one first.
 
     Wherever that is in doubt, the base gets a mark. Both sides have then changed that place, so
     they conflict there unless they agree.
     """
 
-    def __init__(self, view: View, doc: Document) -> None:
-        self._view, self._doc = view, doc
+    def __init__(self, view: View, doc: Document, merge: Callable[..., RopeTree]) -> None:
+        """`merge` takes the base of two bases, or None, and then the two."""
+        self._view, self._doc, self._merge = view, doc, merge
         self._merges_left = _MAX_BASE_MERGES
 
     def as_one(self, bases: list[Record], ours: list[Record], theirs: Record) -> RopeTree:
@@ -154,9 +160,9 @@ class _Ancestry:
             self._merges_left -= 1
             tree, done = self._view.tree(base), bases[:count]
             if self._merges_left >= 0 and (older := self._common(done, base)):
-                merged = _build(tree, _merge(self.as_one(older, done, base), merged, tree))
+                merged = self._merge(self.as_one(older, done, base), merged, tree)
             else:
-                merged = _build(tree, _disagreements(merged, tree))
+                merged = self._merge(None, merged, tree)
         return merged
 
     def _joins(self, bases: list[Record], heads: list[Record]) -> set[str]:

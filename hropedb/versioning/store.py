@@ -36,6 +36,7 @@ from hropedb.protocol.service import (
     Stream,
     VerifyReport,
 )
+from hropedb.protocol.trees import FileChange, Listing
 from hropedb.rope.content import Edit, Flat
 from hropedb.rope.tree import RopeTree
 from hropedb.storage import open_backend
@@ -182,8 +183,40 @@ class Store:
 
         return self._reads.run(work, at)
 
-    def stream(self, at: At, start: int, stop: int | None, unit: str | None) -> Stream:
-        return open_stream(self.backend, self.nodes, at, start, stop, unit)
+    def stream(
+        self, at: At, start: int, stop: int | None, unit: str | None, path: str | None = None
+    ) -> Stream:
+        return open_stream(self.backend, self.nodes, at, start, stop, unit, path)
+
+    def tree_files(
+        self,
+        at: At,
+        under: str = "",
+        recursive: bool = True,
+        cursor: str | None = None,
+        limit: int = 1000,
+    ) -> Listing:
+        from hropedb.versioning.trees.reads import list_files
+
+        return self.read_transaction(
+            lambda view: list_files(view, view.resolve(at), under, recursive, cursor, limit)
+        )
+
+    def tree_diff(self, a: At, b: At, renames: bool = True) -> list[FileChange]:
+        from hropedb.versioning.trees.reads import changed_files
+
+        return self._reads.run(partial(changed_files, self._reads, renames), a, b)
+
+    def tree_log(
+        self, at: At, path: str, cursor: str | None = None, limit: int = 100
+    ) -> Page[Record]:
+        from hropedb.versioning.trees.reads import path_log
+
+        def work(view: View) -> Page[Record]:
+            start = [view.resolve(at).id] if cursor is None else _frontier(cursor)
+            return path_log(view, at.doc, start, path, _page_size(limit))
+
+        return self.read_transaction(work)
 
     def measure(self, at: At, unit: str | None = None) -> int:
         if unit == "message":

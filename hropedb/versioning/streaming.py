@@ -18,12 +18,25 @@ CHUNK_BYTES = 1 << 20
 
 
 def open_stream(
-    backend: Backend, nodes: Nodes, at: At, start: int, stop: int | None, unit: str | None
+    backend: Backend,
+    nodes: Nodes,
+    at: At,
+    start: int,
+    stop: int | None,
+    unit: str | None,
+    path: str | None = None,
 ) -> Stream:
+    """With `path`, the range is of that file of a tree."""
+
     def begin(reader: Reader) -> tuple[Record, range, bytes]:
         view = View(reader, nodes)
         tree = view.tree(record := view.resolve(at))
-        span = range(*tree.byte_range(start, stop, unit))
+        if path is None:
+            span = range(*tree.byte_range(start, stop, unit))
+        else:
+            from hropedb.versioning.trees.reads import file_range
+
+            span = range(*file_range(record, tree, path, start, stop, unit))
         return record, span, tree.read(span.start, min(span.start + CHUNK_BYTES, span.stop))
 
     record, span, first = backend.read(begin)

@@ -6,7 +6,7 @@ import pytest
 
 import hropedb
 from hropedb import aio
-from hropedb.aio.transaction import TransactionBranch, TransactionChat
+from hropedb.aio.transaction import TransactionBranch, TransactionChat, TransactionTree
 from hropedb.sdk import transaction
 
 PAIRS = [
@@ -14,6 +14,8 @@ PAIRS = [
     (hropedb.Branch, aio.Branch),
     (hropedb.Snapshot, aio.Snapshot),
     (hropedb.Chat, aio.Chat),
+    (hropedb.Tree, aio.Tree),
+    (transaction.TransactionTree, TransactionTree),
     (hropedb.Transaction, aio.Transaction),
     (transaction.TransactionBranch, TransactionBranch),
     (transaction.TransactionChat, TransactionChat),

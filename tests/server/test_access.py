@@ -36,6 +36,8 @@ def attempts(doc):
         {"op": "edit", **own, "edits": [[0, 0, ""], [0, 0, span]]},
         {"op": "replace", **own, "old": "x", "new": span},
         {"op": "merge", **own, "source": "main", "resolved": span},
+        {"op": "commit_tree", **place, "files": {}},
+        {"op": "commit_tree", **own, "archive": span},
     ]
     chat = {"messages": [{"role": "user", "content": "?"}], "hropedb": {"documents": [place]}}
     listings = ("docs", "listing", "heads", "changes", "feed", "stats", "traffic")
@@ -45,6 +47,8 @@ def attempts(doc):
         "POST /v1/searches": [{"json": {"prefix": doc}}, {"json": place}],
         "POST /v1/lcp": pairs,
         "POST /v1/diff": pairs,
+        "POST /v1/tree-diff": pairs,
+        "POST /v1/unified-diff": pairs,
         "POST /v1/match": [{"json": {"like": place}}, {"json": {"content": "", "prefix": doc}}],
         "POST /v1/prefix-tree": [{"json": {"heads": [own, place]}}],
         "POST /v1/batch": [{"json": {"operations": [op]}} for op in operations],

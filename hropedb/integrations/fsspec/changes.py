@@ -1,5 +1,6 @@
 """Writes as values, to be made at once or gathered into one commit."""
 
+import errno
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeAlias
@@ -8,8 +9,9 @@ from fsspec import AbstractFileSystem
 from fsspec.transaction import Transaction
 
 import hropedb
-from hropedb.integrations.fsspec.errors import as_os_errors
+from hropedb.integrations.fsspec.errors import as_os_errors, os_error
 from hropedb.integrations.fsspec.options import COMMIT, only
+from hropedb.integrations.fsspec.trees import TreePath, enclosing_tree
 
 Target: TypeAlias = hropedb.Database | hropedb.Transaction
 Change: TypeAlias = Callable[[Target], object]
@@ -31,11 +33,34 @@ def kind_to_write(db: hropedb.Database, path: str, options: dict[str, Any]) -> s
     return options.get("kind") or getattr(stored_head(db, path, options), "kind", None)
 
 
+def tree_to_write(db: hropedb.Database, path: str, options: dict[str, Any]) -> TreePath | None:
+    """The place of a path that is in a tree, and is no document."""
+    place = enclosing_tree(db, path, {"at": options.get("branch", "main")}, above=True)
+    return place if place and stored_head(db, path, options) is None else None
+
+
 def writing(
-    path: str, content: Any, mode: str, kind: str | None, options: dict[str, Any]
+    db: hropedb.Database,
+    path: str,
+    content: Any,
+    mode: str,
+    kind: str | None,
+    options: dict[str, Any],
 ) -> Change:
+    if (kind is None or "kind" in options) and (place := tree_to_write(db, path, options)):
+        if mode == "ab" or kind not in (None, "bytes"):
+            raise OSError(errno.ENOTSUP, "a tree's file is written whole, and as bytes", path)
+        if mode == "xb" and place.file():
+            raise os_error(errno.EEXIST, path)
+        return committing(place, content, options)
     named = only(options, (*COMMIT, "branch"))
     return lambda target: getattr(target, WRITE_METHODS[mode])(path, content, kind=kind, **named)
+
+
+def committing(place: TreePath, content: Any, options: dict[str, Any]) -> Change:
+    """Writes one file of a tree, or with None deletes it."""
+    doc, branch, named = place.tree.doc, options.get("branch", "main"), only(options, COMMIT)
+    return lambda target: target.tree(doc, branch).commit({place.path: content}, **named)
 
 
 class Changes(Transaction):  # type: ignore[misc]

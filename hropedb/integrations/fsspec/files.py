@@ -14,6 +14,7 @@ import hropedb
 from hropedb.integrations.fsspec.changes import Changes, Target, kind_to_write, writing
 from hropedb.integrations.fsspec.errors import as_os_errors
 from hropedb.integrations.fsspec.listing import file_info
+from hropedb.integrations.fsspec.trees import TreeFile
 
 _MEMORY_BYTES = 1 << 20
 _LINE_BYTES = 1 << 10
@@ -24,7 +25,9 @@ class ReadFile(AbstractBufferedFile):  # type: ignore[misc]
 
     DEFAULT_BLOCK_SIZE = 1 << 20
 
-    def __init__(self, fs: AbstractFileSystem, snapshot: hropedb.Snapshot, **options: Any) -> None:
+    def __init__(
+        self, fs: AbstractFileSystem, snapshot: hropedb.Snapshot | TreeFile, **options: Any
+    ) -> None:
         self.snapshot, self.details = snapshot, file_info(snapshot)
         super().__init__(fs, snapshot.doc, "rb", **options, at=snapshot.id, as_of=None)
 
@@ -40,7 +43,7 @@ class ReadFile(AbstractBufferedFile):  # type: ignore[misc]
         return line
 
 
-def read_range(snapshot: hropedb.Snapshot, start: int | None, end: int | None) -> bytes:
+def read_range(snapshot: hropedb.Snapshot | TreeFile, start: int | None, end: int | None) -> bytes:
     """By the rules of a slice."""
     wanted = range(snapshot.size_bytes)[start:end]
     with as_os_errors():
@@ -113,7 +116,7 @@ class WriteFile(AbstractBufferedFile):  # type: ignore[misc]
             self._spool.seek(0)
             content = self._spool.read() if is_small else self._spool
             kind = kind_to_write(self.fs.db, self.path, self._options)
-            writing(self.path, content, self.mode, kind, self._options)(target)
+            writing(self.fs.db, self.path, content, self.mode, kind, self._options)(target)
 
     def __del__(self) -> None:
         if self._options.get("_is_compressed"):

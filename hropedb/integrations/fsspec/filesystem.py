@@ -15,14 +15,17 @@ from hropedb.integrations.fsspec.changes import (
     Change,
     Changes,
     commit_all,
+    committing,
     kind_to_write,
     stored_head,
+    tree_to_write,
     writing,
 )
 from hropedb.integrations.fsspec.errors import as_os_errors, os_error
 from hropedb.integrations.fsspec.files import ReadFile, WriteFile
 from hropedb.integrations.fsspec.options import COMMIT, VERSION, WRITE, check, only
 from hropedb.integrations.fsspec.reading import ReadingFileSystem
+from hropedb.integrations.fsspec.trees import TreeFile
 
 _CHANGES_PER_COMMIT = 20_000
 _PUT_MODES = {"overwrite": "wb", "append": "ab", "create": "xb"}
@@ -100,7 +103,7 @@ class HropeFileSystem(ReadingFileSystem):
         options = self._write_options(path, options)
         content = value if isinstance(value, bytes) else bytes(memoryview(value))
         kind = kind_to_write(self.db, path, options)
-        self._apply([writing(path, content, _file_mode(mode), kind, options)])
+        self._apply([writing(self.db, path, content, _file_mode(mode), kind, options)])
 
     def put_file(
         self,
@@ -126,9 +129,9 @@ class HropeFileSystem(ReadingFileSystem):
 
     def _pairs(
         self, path1: Any, path2: Any, options: dict[str, Any], **rules: Any
-    ) -> list[tuple[hropedb.Snapshot, str]]:
+    ) -> list[tuple[hropedb.Snapshot | TreeFile, str]]:
         """What a copy would write where, by fsspec's rules for globs and directories."""
-        pairs: list[tuple[hropedb.Snapshot, str]] = []
+        pairs: list[tuple[hropedb.Snapshot | TreeFile, str]] = []
         source = _source_version(options)
         paths = path1, self._destination(path2)
         super().copy(*paths, _pairs=pairs, _is_rooted=True, **rules, **source)
@@ -147,11 +150,14 @@ class HropeFileSystem(ReadingFileSystem):
             else:
                 _pairs.append(pair)
 
-    def _copy(self, source: hropedb.Snapshot, path: str, options: dict[str, Any]) -> Change:
+    def _copy(
+        self, source: hropedb.Snapshot | TreeFile, path: str, options: dict[str, Any]
+    ) -> Change:
         options = self._write_options(path, options | {"at": None, "as_of": None})
         kind = kind_to_write(self.db, path, options)
-        content = source.span() if kind in (None, source.kind) else ReadFile(self, source)
-        return writing(path, content, "wb", kind, options)
+        by_reference = kind in (None, source.kind) and not tree_to_write(self.db, path, options)
+        content = source.span() if by_reference else ReadFile(self, source)
+        return writing(self.db, path, content, "wb", kind, options)
 
     def _removal_options(self, path: str, options: dict[str, Any]) -> dict[str, Any]:
         options = self._write_options(path, options, COMMIT)
@@ -195,11 +201,13 @@ class HropeFileSystem(ReadingFileSystem):
         copies = [self._copy(*pair, options) for pair in pairs]
         kept = {path for _, path in pairs}
         left = {source.doc: source for source, _ in pairs if source.doc not in kept}
-        self._apply(copies + [_removal(doc, on_source | {"expect": left[doc]}) for doc in left])
+        self._apply(
+            copies + [_removal(source, on_source, as_read=True) for source in left.values()]
+        )
 
     def rm_file(self, path: str, **options: Any) -> None:
         options = self._removal_options(path, options)
-        self._apply([_removal(self._snapshot(path, {}).doc, options)])
+        self._apply([_removal(self._snapshot(path, {}), options)])
 
     def rm(
         self, path: Any, recursive: bool = False, maxdepth: int | None = None, **options: Any
@@ -207,13 +215,19 @@ class HropeFileSystem(ReadingFileSystem):
         """Deletes whole documents. `Database.restore` undoes it."""
         options = self._removal_options(str(path), options)
         paths = self.expand_path(path, recursive=recursive, maxdepth=maxdepth)
-        removals = []
+        removals, trees = [], tuple[str, ...]()
         for name in paths:
             try:
-                removals.append(_removal(self._snapshot(name, {}).doc, options))
+                file = self._snapshot(name, {})
             except IsADirectoryError:
                 if not recursive:
                     raise
+                if name and maxdepth is None and (tree := stored_head(self.db, name, {})):
+                    removals.append(_removal(tree, options))
+                    trees += (name + "/",)
+            else:
+                if not (isinstance(file, TreeFile) and name.startswith(trees)):
+                    removals.append(_removal(file, options))
         self._apply(removals)
 
     def rmdir(self, path: str) -> None:
@@ -232,5 +246,11 @@ def _source_version(options: dict[str, Any]) -> dict[str, Any]:
     return only(options, ("at", "as_of") if options.get("at") else VERSION)
 
 
-def _removal(path: str, options: dict[str, Any]) -> Change:
-    return lambda target: target.delete(path, **options)
+def _removal(
+    file: hropedb.Snapshot | TreeFile, options: dict[str, Any], as_read: bool = False
+) -> Change:
+    """With `as_read`, it fails if the document has been written since."""
+    if isinstance(file, TreeFile):
+        return committing(file.place, None, options)
+    named = options | {"expect": file} if as_read else options
+    return lambda target: target.delete(file.doc, **named)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 from hropedb import Snapshot
+from hropedb.integrations.fsspec.trees import TreeFile, TreePath
 from hropedb.limits import NAME_BYTES
 
 Info: TypeAlias = dict[str, Any]
@@ -14,7 +15,7 @@ _FIRST_PAGE, _LARGEST_PAGE = 8, 1000
 _LAST_CHARACTER = "\U0010ffff"
 
 
-def file_info(snapshot: Snapshot) -> Info:
+def file_info(snapshot: Snapshot | TreeFile) -> Info:
     return {
         "name": snapshot.doc,
         "type": "file",
@@ -28,6 +29,11 @@ def file_info(snapshot: Snapshot) -> Info:
 
 def directory_info(name: str) -> Info:
     return {"name": name, "type": "directory", "size": 0}
+
+
+def tree_entries(place: TreePath, depth: int | None) -> Iterator[Info]:
+    for found in place.below(depth):
+        yield directory_info(found) if isinstance(found, str) else file_info(found)
 
 
 def entries(heads: Heads, directory: str, depth: int | None) -> Iterator[Info]:
@@ -44,7 +50,13 @@ def entries(heads: Heads, directory: str, depth: int | None) -> Iterator[Info]:
                 if inside not in seen:
                     seen.add(inside)
                     yield directory_info(inside[:-1])
-            if is_wanted := depth is None or len(parents) < depth:
+            is_wanted = depth is None or len(parents) < depth
+            if is_wanted and head.is_tree:
+                seen.add(head.doc + "/")
+                yield directory_info(head.doc)
+                if (left := depth and depth - len(parents) - 1) != 0:
+                    yield from tree_entries(TreePath(head, ""), left)
+            elif is_wanted:
                 yield file_info(head)
         if len(page) < size:
             return

@@ -14,8 +14,15 @@ from fsspec.config import apply_config
 import hropedb
 from hropedb.integrations.fsspec.errors import as_os_errors, os_error
 from hropedb.integrations.fsspec.files import read_range
-from hropedb.integrations.fsspec.listing import Info, directory_info, entries, file_info
+from hropedb.integrations.fsspec.listing import (
+    Info,
+    directory_info,
+    entries,
+    file_info,
+    tree_entries,
+)
 from hropedb.integrations.fsspec.options import VERSION, WRITE, check, only
+from hropedb.integrations.fsspec.trees import TreeFile, enclosing_tree
 from hropedb.storage.paths import user_path
 
 _NO_SUCH_NAME = (hropedb.InvalidInputError, hropedb.LimitError)
@@ -96,25 +103,37 @@ class ReadingFileSystem(AbstractFileSystem, metaclass=_Located):  # type: ignore
         others = {name: value for name, value in options.items() if name not in VERSION}
         return getattr(AbstractFileSystem, method)(view, *args, **others)
 
-    def _snapshot(self, path: str, options: dict[str, Any]) -> hropedb.Snapshot:
-        path = self._strip_protocol(path)
+    def _snapshot(self, path: str, options: dict[str, Any]) -> hropedb.Snapshot | TreeFile:
+        """A document comes before a tree's file of the same name."""
+        path, version = self._strip_protocol(path), self._version(options)
         try:
             with as_os_errors():
-                return self.db.checkout(path, **self._version(options))
+                snapshot = self.db.checkout(path, **version)
         except (FileNotFoundError, *_NO_SUCH_NAME):
-            if self._is_directory(path, options):
+            place = enclosing_tree(self.db, path, version, above=True)
+            if place and (file := place.file()):
+                return file
+            if not path or (place and next(place.below(1), None)):
+                raise os_error(errno.EISDIR, path) from None
+            if next(self._documents(path, 1, options), None):
                 raise os_error(errno.EISDIR, path) from None
             raise
+        if snapshot.is_tree:
+            raise os_error(errno.EISDIR, path)
+        return snapshot
 
     def _heads(self, options: dict[str, Any]) -> Callable[..., Iterator[hropedb.Snapshot]]:
         return partial(self.db.heads, **self._version(options))
 
-    def _is_directory(self, path: str, options: dict[str, Any]) -> bool:
-        return not path or bool(next(self._entries(path, 1, options), None))
-
-    def _entries(self, path: str, depth: int | None, options: dict[str, Any]) -> Iterator[Info]:
+    def _documents(self, path: str, depth: int | None, options: dict[str, Any]) -> Iterator[Info]:
         with as_os_errors(), suppress(hropedb.LimitError):  # too long a name to have children
             yield from entries(self._heads(options), path, depth)
+
+    def _entries(self, path: str, depth: int | None, options: dict[str, Any]) -> Iterator[Info]:
+        yield from self._documents(path, depth, options)
+        if place := enclosing_tree(self.db, path, self._version(options)):
+            with as_os_errors():
+                yield from tree_entries(place, depth)
 
     def info(self, path: str, **options: Any) -> Info:
         try:
@@ -142,7 +161,7 @@ class ReadingFileSystem(AbstractFileSystem, metaclass=_Located):  # type: ignore
         path = self._strip_protocol(path)
         found = list(self._entries(path, 1, options))
         if path and not found:
-            found = [self.info(path, **options)]
+            found = [info for info in [self.info(path, **options)] if info["type"] == "file"]
         return found if detail else [info["name"] for info in found]
 
     def find(

@@ -4,23 +4,30 @@ link, so nothing is written outside the target even if that changes meanwhile.""
 import errno
 import os
 import stat
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
-from pathlib import Path
-from typing import IO
+from collections.abc import Callable, Iterable
+from contextlib import closing
 
 from hropedb.errors import CorruptionError, InvalidInputError, LimitError, NotFoundError
 from hropedb.protocol.checks import check_name
 from hropedb.protocol.service import At, Page, Service
 from hropedb.sdk.folders import FolderReport, folder_prefix
-from hropedb.sdk.folders.files import cause, has_content, is_store, open_file, opened_folder, status
+from hropedb.sdk.folders.files import (
+    appearing,
+    cause,
+    has_content,
+    is_store,
+    open_file,
+    opened_below,
+    opened_folder,
+    status,
+)
+from hropedb.sdk.folders.ignoring import Rules, check_patterns
 from hropedb.sdk.inputs import Progress, paged
 from hropedb.storage.paths import user_path
 from hropedb.storage.records import Record
 
 _FAULTS_OF_ONE_FILE = (OSError, InvalidInputError, LimitError, NotFoundError, CorruptionError)
 _FAULTS_OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)
-_DESCRIPTORS = Path("/proc/self/fd")
 
 
 def extract(
@@ -31,19 +38,26 @@ def extract(
     as_of_us: int | None,
     overwrite: bool,
     progress: Progress | None,
+    exclude: Iterable[str] = (),
 ) -> FolderReport:
+    rules = Rules().adding(check_patterns(exclude))
     prefix, path = folder_prefix(prefix), user_path(folder)
     report = FolderReport()
 
     def fetch(cursor: str | None, size: int) -> Page[Record]:
         page = service.heads(prefix, ref, as_of_us, cursor, size, True)
         reasons = report.skipped if as_of_us is None else report.failed
-        reasons.update((doc.removeprefix(prefix), why) for doc, why in page.left_out.items())
-        return Page(page.items, page.cursor)
+        left_out = ((doc.removeprefix(prefix), why) for doc, why in page.left_out.items())
+        reasons.update((relative, why) for relative, why in left_out if not rules.cover(relative))
+        wanted = [head for head in page.items if not rules.cover(head.doc.removeprefix(prefix))]
+        return Page(wanted, page.cursor)
 
     if next(paged(fetch), None) is None and not report.failed:
         when = "" if as_of_us is None else " at that time"
-        raise NotFoundError(f"no document{prefix and f' under {prefix!r}'} has {ref!r}{when}")
+        raise NotFoundError(
+            f"no document{prefix and f' under {prefix!r}'} has {ref!r}{when}"
+            + ", but for those excluded" * bool(rules.patterns)
+        )
     total, done = sum(record.size_bytes for record in paged(fetch)) if progress else 0, 0
 
     def tell(size_bytes: int) -> None:
@@ -59,7 +73,8 @@ def extract(
         for record in paged(fetch):
             relative = record.doc.removeprefix(prefix)
             try:
-                with _folder_of(check_name(relative), root) as (parent, name):
+                above, _, name = check_name(relative).rpartition("/")
+                with opened_below(root, above, make=True) as parent:
                     is_written = _extract(service, record, parent, name, overwrite, tell)
             except _FAULTS_OF_ONE_FILE as error:
                 if getattr(error, "errno", None) in _FAULTS_OF_THE_DISK:
@@ -72,23 +87,6 @@ def extract(
             tell(record.size_bytes)
             done += record.size_bytes
     return report
-
-
-@contextmanager
-def _folder_of(path: str, root: int) -> Iterator[tuple[int, str]]:
-    *parents, name = path.split("/")
-    with ExitStack() as stack:
-        folder = root
-        for parent in parents:
-            with suppress(FileExistsError):
-                os.mkdir(parent, dir_fd=folder)
-            if (found := status(parent, folder)) and not stat.S_ISDIR(found.st_mode):
-                sort = "a symbolic link" if stat.S_ISLNK(found.st_mode) else "not a folder"
-                raise InvalidInputError(f"{parent!r} is {sort}")
-            folder = stack.enter_context(opened_folder(parent, folder))
-            if is_store(folder):
-                raise InvalidInputError(f"{parent!r} is a store")
-        yield folder, name
 
 
 def _extract(
@@ -110,7 +108,7 @@ def _extract(
     if old and not overwrite:
         raise InvalidInputError("something else is there, and overwrite is not set")
     stream = service.stream(At(record.doc, record.id, record.time_us), 0, None, None)
-    with closing(stream.chunks), _appearing(name, folder) as file:
+    with closing(stream.chunks), appearing(name, folder) as file:
         if old and is_file:
             os.fchmod(file.fileno(), old.st_mode & 0o777)
         for chunk in stream.chunks:
@@ -122,25 +120,3 @@ def _extract(
             file.flush()
             os.fsync(file.fileno())
     return True
-
-
-@contextmanager
-def _appearing(name: str, folder: int) -> Iterator[IO[bytes]]:
-    """A file that takes `name` only once it is whole. On Linux it has no name until then."""
-    temporary, nameless = f".hropedb-{os.urandom(8).hex()}", None
-    if _DESCRIPTORS.is_dir():
-        with suppress(AttributeError, OSError):
-            nameless = os.open(".", os.O_TMPFILE | os.O_WRONLY, 0o666, dir_fd=folder)
-    flags = os.O_CREAT | os.O_EXCL | os.O_WRONLY
-    descriptor = os.open(temporary, flags, 0o666, dir_fd=folder) if nameless is None else nameless
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            yield file
-            file.flush()
-            if nameless is not None:
-                os.link(_DESCRIPTORS / str(nameless), temporary, dst_dir_fd=folder)
-        os.replace(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
-    except BaseException:
-        with suppress(FileNotFoundError):
-            os.unlink(temporary, dir_fd=folder)
-        raise

@@ -1,9 +1,11 @@
-"""Opening files under a folder without ever following a link out of it."""
+"""Opening and writing files under a folder without ever following a link out of it."""
 
 import os
+import re
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import IO
 
 from hropedb.errors import InvalidInputError
@@ -12,6 +14,8 @@ from hropedb.sync.unstored import hash_content
 from hropedb.versioning.commit import read_pieces
 
 _STORE_FILES = ("data.mdb", "lock.mdb")
+_DESCRIPTORS = Path("/proc/self/fd")
+_TEMPORARY = re.compile(r"\.hropedb-[0-9a-f]{16}")
 
 
 @contextmanager
@@ -58,3 +62,52 @@ def has_content(file: IO[bytes], kind: Kind, fingerprint: bytes, size_bytes: int
 
 def cause(error: Exception) -> str:
     return (error.strerror if isinstance(error, OSError) else None) or str(error)
+
+
+@contextmanager
+def opened_below(root: int, path: str, make: bool = False) -> Iterator[int]:
+    """A folder under `root`, reached through no link. `make` makes it, but not in a store."""
+    with ExitStack() as stack:
+        folder = root
+        for name in filter(None, path.split("/")):
+            if make:
+                with suppress(FileExistsError):
+                    os.mkdir(name, dir_fd=folder)
+            if (found := status(name, folder)) and not stat.S_ISDIR(found.st_mode):
+                sort = "a symbolic link" if stat.S_ISLNK(found.st_mode) else "not a folder"
+                raise InvalidInputError(f"{name!r} is {sort}")
+            folder = stack.enter_context(opened_folder(name, folder))
+            if make and is_store(folder):
+                raise InvalidInputError(f"{name!r} is a store")
+        yield folder
+
+
+def temporary_name() -> str:
+    return f".hropedb-{os.urandom(8).hex()}"
+
+
+def is_temporary(name: str) -> bool:
+    """Whether it is the name of a file that a killed `appearing` left behind."""
+    return _TEMPORARY.fullmatch(name) is not None
+
+
+@contextmanager
+def appearing(name: str, folder: int) -> Iterator[IO[bytes]]:
+    """A file that takes `name` only once it is whole. On Linux it has no name until then."""
+    temporary, nameless = temporary_name(), None
+    if _DESCRIPTORS.is_dir():
+        with suppress(AttributeError, OSError):
+            nameless = os.open(".", os.O_TMPFILE | os.O_WRONLY, 0o666, dir_fd=folder)
+    flags = os.O_CREAT | os.O_EXCL | os.O_WRONLY
+    descriptor = os.open(temporary, flags, 0o666, dir_fd=folder) if nameless is None else nameless
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            yield file
+            file.flush()
+            if nameless is not None:
+                os.link(_DESCRIPTORS / str(nameless), temporary, dst_dir_fd=folder)
+        os.replace(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
+    except BaseException:
+        with suppress(FileNotFoundError):
+            os.unlink(temporary, dir_fd=folder)
+        raise

@@ -3,8 +3,7 @@
 import io
 import os
 import stat
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import IO, NamedTuple
 
@@ -14,7 +13,16 @@ from hropedb.protocol.operations import Write
 from hropedb.protocol.service import Service
 from hropedb.rope.content import Kind
 from hropedb.sdk.folders import FolderReport, folder_prefix
-from hropedb.sdk.folders.files import cause, has_content, is_store, open_file, opened_folder, status
+from hropedb.sdk.folders.files import (
+    cause,
+    has_content,
+    is_store,
+    open_file,
+    opened_below,
+    opened_folder,
+    status,
+)
+from hropedb.sdk.folders.ignoring import Rules, check_patterns
 from hropedb.sdk.inputs import Progress
 from hropedb.sdk.sniffing import sniff_kind
 from hropedb.sdk.sync import peer_of
@@ -40,7 +48,9 @@ def import_folder(
     prefix: str,
     note: Note,
     progress: Progress | None,
+    exclude: Iterable[str] = (),
 ) -> FolderReport:
+    rules = Rules().adding(check_patterns(exclude))
     prefix, path = folder_prefix(prefix), user_path(folder)
     if not path.is_dir():
         raise NotFoundError(f"there is no folder {path}")
@@ -48,26 +58,21 @@ def import_folder(
         if is_store(root):
             raise InvalidInputError(f"{path} is a store: pull from it instead")
         total = (
-            sum(file.size_bytes for file in _walk(root, prefix, FolderReport())) if progress else 0
+            sum(file.size_bytes for file in _walk(root, prefix, rules, FolderReport()))
+            if progress
+            else 0
         )
         tell = progress or (lambda *_: None)
-        return _Importer(service, root, prefix, note, lambda n: tell(n, max(n, total))).run()
+        return _Importer(service, root, prefix, note, lambda n: tell(n, max(n, total))).run(rules)
 
 
-def _open_below(root: int, path: str, stack: ExitStack) -> int:
-    for name in filter(None, path.split("/")):
-        root = stack.enter_context(opened_folder(name, root))
-    return root
-
-
-def _walk(root: int, prefix: str, report: FolderReport) -> Iterator[_File]:
-    """The regular files whose names can be documents'. All else goes into `report`."""
+def _walk(root: int, prefix: str, rules: Rules, report: FolderReport) -> Iterator[_File]:
+    """The regular files that can be documents. Others, unless excluded, go into `report`."""
     waiting = [""]
     while waiting:
         parent = waiting.pop()
         try:
-            with ExitStack() as stack:
-                folder = _open_below(root, parent, stack)
+            with opened_below(root, parent) as folder:
                 if is_store(folder):
                     report.skipped[parent[:-1]] = "it is a store"
                     continue
@@ -75,11 +80,13 @@ def _walk(root: int, prefix: str, report: FolderReport) -> Iterator[_File]:
                 entries = [
                     (parent + name, found) for name in names if (found := status(name, folder))
                 ]
-        except OSError as error:
+        except (OSError, InvalidInputError) as error:
             report.failed[parent[:-1] or "."] = cause(error)
             continue
         below = []
         for path, found in entries:
+            if rules.match(path, stat.S_ISDIR(found.st_mode)):
+                continue
             if stat.S_ISLNK(found.st_mode):
                 report.skipped[path] = "it is a symbolic link"
             elif not stat.S_ISREG(found.st_mode) and not stat.S_ISDIR(found.st_mode):
@@ -129,8 +136,8 @@ class _Importer:
         self._small: list[tuple[_File, Write]] = []
         self._small_bytes = 0
 
-    def run(self) -> FolderReport:
-        files, peer = _walk(self._root, self._prefix, self._report), peer_of(self._service)
+    def run(self, rules: Rules) -> FolderReport:
+        files, peer = _walk(self._root, self._prefix, rules, self._report), peer_of(self._service)
         while group := list(islice(files, _FILES_PER_COMMIT)):
             heads = peer.find([(self._prefix + file.path, "main") for file in group])
             for file, head in zip(group, heads, strict=True):
@@ -147,8 +154,7 @@ class _Importer:
 
     def _import(self, file: _File, head: Head) -> None:
         parent, _, name = file.path.rpartition("/")
-        with ExitStack() as stack:
-            opened = stack.enter_context(open_file(name, _open_below(self._root, parent, stack)))
+        with opened_below(self._root, parent) as folder, open_file(name, folder) as opened:
             if head.kind and has_content(opened, head.kind, head.fingerprint, head.size_bytes):
                 self._report.unchanged += 1
                 return

@@ -89,14 +89,19 @@ class RemoteService:
 
         return self.transport.retrying(attempt)
 
-    def stream(self, at: At, start: int, stop: int | None, unit: str | None) -> Stream:
-        return self.transport.retrying(lambda: self._open(at, start, stop, unit))
+    def stream(
+        self, at: At, start: int, stop: int | None, unit: str | None, path: str | None = None
+    ) -> Stream:
+        return self.transport.retrying(lambda: self._open(at, start, stop, unit, path))
 
-    def _open(self, at: At, start: int, stop: int | None, unit: str | None) -> Stream:
+    def _open(
+        self, at: At, start: int, stop: int | None, unit: str | None, file: str | None = None
+    ) -> Stream:
         query = record_codec(At, True).encode(at) | {
             "start": start or None,
             "stop": stop,
             "unit": unit,
+            "path": file,
         }
         path = doc_path("docs", query.pop("doc"))
         response = self.transport.open("GET", path, query, headers={"accept": wire.PIECES})

@@ -157,8 +157,10 @@ class Scoped:
     def read(self, at: At, start: int, stop: int | None, unit: str | None) -> tuple[Record, bytes]:
         return self._store.read(self._at(at), start, stop, unit)
 
-    def stream(self, at: At, start: int, stop: int | None, unit: str | None) -> Stream:
-        return self._store.stream(self._at(at), start, stop, unit)
+    def stream(
+        self, at: At, start: int, stop: int | None, unit: str | None, path: str | None = None
+    ) -> Stream:
+        return self._store.stream(self._at(at), start, stop, unit, path)
 
     def sort(self, heads: Sequence[At], block_size: int = 1) -> Sorted:
         return self._store.sort(list(map(self._at, heads)), block_size)

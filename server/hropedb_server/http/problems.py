@@ -21,6 +21,7 @@ _STATUSES = {
     "already_exists": 409,
     "conflict": 409,
     "merge_conflict": 409,
+    "tree_conflict": 409,
     "limit_exceeded": 413,
     "unavailable": 503,
 }

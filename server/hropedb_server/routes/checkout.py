@@ -37,6 +37,7 @@ class CheckoutQuery(schemas.Query):
     at: str | None = Field(None, description="A branch, a tag, an id, or 8 or more of its digits.")
     branch: str | None = Field(None, description="Another name for `at`. The default is main.")
     as_of: schemas.Time | None = Field(None, description="What the branch held at this time.")
+    path: str | None = Field(None, description="Only this file of a tree.")
     start: schemas.Count = 0
     stop: schemas.Count | None = None
     unit: str | None = Field(
@@ -72,10 +73,11 @@ def checkout(call: Call, query: CheckoutQuery) -> Response:
         at = At(at.doc, record.id)
         if call.has_etag(record.id):
             return Response(status_code=304, headers=_headers(record))
-        if is_whole and (asked := _asked_range(call, record)):
+        size = record.size_bytes if query.path is None else _file_size(call, at, query.path)
+        if is_whole and (asked := _asked_range(call, record, size)):
             part = (asked.start, asked.stop, "raw")
-            headers["content-range"] = f"bytes {asked.start}-{asked[-1]}/{record.size_bytes}"
-    stream = call.service.stream(at, *part)
+            headers["content-range"] = f"bytes {asked.start}-{asked[-1]}/{size}"
+    stream = call.service.stream(at, *part, query.path)
     status = 206 if headers else 200
     headers |= _headers(stream.record)
     if call.headers.get("accept") == wire.PIECES:
@@ -94,6 +96,12 @@ def inspect_document(call: Call, query: CheckoutQuery) -> Response:
     return checkout(call, query)
 
 
+def _file_size(call: Call, at: At, path: str) -> int:
+    call.service.stream(at, 0, 0, None, path).chunks.close()  # raises if there is no such file
+    size_bytes: int = call.service.tree_files(at, path, True, None, 1).items[0].size_bytes
+    return size_bytes
+
+
 def _headers(record: Record) -> dict[str, str]:
     return {
         "etag": f'"{record.id}"',
@@ -103,9 +111,9 @@ def _headers(record: Record) -> dict[str, str]:
     }
 
 
-def _asked_range(call: Call, record: Record) -> range | None:
+def _asked_range(call: Call, record: Record, size: int) -> range | None:
     """As RFC 9110 allows, a Range that is not one plain range is ignored."""
-    found, size = _RANGE.fullmatch(call.headers.get("range", "")), record.size_bytes
+    found = _RANGE.fullmatch(call.headers.get("range", ""))
     if not found or call.headers.get("if-range", record.id).strip('"') != record.id:
         return None
     first, last = (int(number) if number else None for number in found.groups())

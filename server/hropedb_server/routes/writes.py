@@ -168,6 +168,8 @@ _add_route(
     "merge", "/v1/merges/{doc}", ops.Merge, "Merge by line. A conflict's problem has `regions`."
 )
 _add_route("revert", "/v1/reverts/{doc}", ops.Revert, "Undo one snapshot, and keep later ones.")
+_add_route("commit_tree", "/v1/trees/{doc}", ops.CommitTree, "Commit files to a tree, or make it.")
+_add_route("merge_tree", "/v1/tree-merges/{doc}", ops.MergeTree, "Merge a tree, file by file.")
 _add_route("reset", "/v1/resets/{doc}", ops.Reset, "Move a branch.")
 _add_route(
     "fork", "/v1/branches/{doc}", ops.Fork, "Make a branch, at `at` or the head.", is_tag=False

@@ -1,0 +1,1 @@
+"""Trees: a folder's files as one document of bytes. docs/format.md defines the layout."""
