@@ -51,7 +51,8 @@ def _possible_headers(lines: list[str]) -> Iterator[tuple[str, str, list[str]]]:
             if len(names := cells(line, delimiter)) > 1:
                 yield line, delimiter, names
     for line, following in zip(lines, [*lines[1:], ""], strict=True):
-        if "\t" not in line.strip() and 1 < len(line.split()) == len((following or line).split()):
+        is_plain = "\t" not in line.strip() and "{" not in line
+        if is_plain and 1 < len(line.split()) == len((following or line).split()):
             yield line, " ", line.split()
     if not any("\t" in line for line in lines):  # one column
         yield lines[0], "\t", cells(lines[0], "\t")
