@@ -6,19 +6,23 @@ parent has stay with the snapshot that brought them.
 
 from array import array
 from collections.abc import Iterator
+from io import BytesIO
 
 from hropedb import limits
 from hropedb.protocol.lines import Blame, LineOrigin
 from hropedb.protocol.service import At
+from hropedb.rope.calls import split_fingerprints
 from hropedb.rope.content import check_range
 from hropedb.rope.tree import RopeTree
-from hropedb.storage.records import Record
-from hropedb.versioning.alignment import Hunk
+from hropedb.storage.records import Document, Record
+from hropedb.versioning.alignment import Budget, Hunk, differing_part
 from hropedb.versioning.ancestry import Walk
 from hropedb.versioning.diff import merge_hunks
 from hropedb.versioning.view import View
 
 _NONE = -1
+_SMALL_BYTES = 128 << 10  # up to here, reading all of two versions is the quickest way to compare
+_MOST_READ_AHEAD = 128
 
 
 def blame(view: View, at: At, start: int, stop: int | None, limit: limits.Limit) -> Blame:
@@ -81,6 +85,7 @@ def find_origins(view: View, head: Record, lines: range) -> list[Record]:
     doc, origins = view.document(head.doc), [head] * len(lines)
     pending = {head.id: [_Pending(lines.start, array("i", range(len(lines))), len(lines))]}
     walk, trees = Walk(view.reader, doc, [head.id]), {head.id: view.tree(head)}
+    ahead = _ReadAhead(view, doc)
     while walk:
         record = walk.pop()
         tree, rest = trees.pop(record.id), _combined(pending.pop(record.id))
@@ -90,7 +95,7 @@ def find_origins(view: View, head: Record, lines: range) -> list[Record]:
                 rest, left = _combined([_Pending.of({line: n}) for line, n in left]), []
             if not rest:
                 break
-            older = trees.get(parent.id) or view.tree(parent)
+            older = trees.get(parent.id) or ahead.tree(parent)
             hunks = _changes(older, tree)
             left = [line for each in rest for line in each.hand_over(hunks)]
             if handed := [each for each in rest if each.count]:
@@ -101,6 +106,34 @@ def find_origins(view: View, head: Record, lines: range) -> list[Record]:
         for _, asked in (*left, *(line for each in rest for line in each.lines())):
             origins[asked] = record
     return origins
+
+
+class _ReadAhead:
+    """Loads the nodes of a run of first parents together, since each fetch has a fixed cost."""
+
+    def __init__(self, view: View, doc: Document) -> None:
+        self._view, self._doc, self._count = view, doc, 2
+        self._trees: dict[str, RopeTree] = {}
+        self._loaded: set[bytes] = set()
+
+    def tree(self, record: Record) -> RopeTree:
+        if record.id not in self._trees:
+            run, snapshot = [record], self._view.reader.snapshot
+            while len(run) < self._count and run[-1].parents:
+                if not (parent := snapshot(self._doc, run[-1].parents[0])):
+                    break
+                run.append(parent)
+            self._count = min(2 * self._count, _MOST_READ_AHEAD)
+            nodes = self._view.source.load_many([bytes.fromhex(r.fingerprint) for r in run])
+            self._trees = dict(zip((each.id for each in run), nodes, strict=True))
+            self._load_below([node for node in nodes if node.size_bytes <= _SMALL_BYTES])
+        return self._trees[record.id]
+
+    def _load_below(self, nodes: list[RopeTree]) -> None:
+        while joined := b"".join(node.child_fingerprints() for node in nodes if node.level):
+            new = set(split_fingerprints(joined)) - self._loaded
+            self._loaded |= new
+            nodes = self._view.source.load_many(list(new))
 
 
 def _combined(parts: list[_Pending]) -> list[_Pending]:
@@ -122,6 +155,8 @@ def _changes(old: RopeTree, new: RopeTree) -> list[Hunk]:
     old_lines, new_lines = old.measure("line"), new.measure("line")
     if old_lines <= new_lines and not old.has_open_line() and old.lcp(new, "line") == old_lines:
         return [Hunk(old_lines, old_lines, old_lines, new_lines)]
+    if max(old.size_bytes, new.size_bytes) <= _SMALL_BYTES:
+        return _changes_in_memory(old.read(0, old.size_bytes), new.read(0, new.size_bytes))
 
     def line(tree: RopeTree, count: int, offset_bytes: int) -> int:
         return count if offset_bytes == tree.size_bytes else tree.rank(offset_bytes, "line")
@@ -131,3 +166,13 @@ def _changes(old: RopeTree, new: RopeTree) -> list[Hunk]:
         Hunk._make(line(*side, offset) for side, offset in zip(sides, hunk, strict=True))
         for hunk in merge_hunks(old, new)
     ]
+
+
+def _changes_in_memory(old: bytes, new: bytes) -> list[Hunk]:
+    """Only the lines between the common start and the common end are split and aligned."""
+    part = differing_part(old, new, "bytes")
+    start = old.rfind(b"\n", 0, part.a_start) + 1
+    common_end = len(old) - (old.find(b"\n", part.a_stop) + 1 or len(old))
+    sides = (BytesIO(side[start : len(side) - common_end]).readlines() for side in (old, new))
+    first = old.count(b"\n", 0, start)
+    return [hunk.moved(first, first) for hunk in Budget().align(*sides)]

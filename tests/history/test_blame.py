@@ -14,13 +14,14 @@ from tests import needs
 @pytest.mark.parametrize("seed", range(8))
 def test_every_line_is_traced_through_edits_and_merges(embedded, seed):
     rng, made_by = random.Random(seed), {}
+    filler = corpus.prose(4000).replace("\n", " ") * (seed % 4 == 0)  # a large document
 
     def write(branch, lines):
         snapshot = embedded.put("a", "".join(lines), branch=branch)
         for line in lines:
             made_by.setdefault(line, snapshot.id)
 
-    write("main", [f"first {n}\n" for n in range(60)])
+    write("main", [f"first {n} {filler}\n" for n in range(60)])
     branches = [embedded.branch("a"), *embedded.branch("a").fork_many(["x", "y"])]
     for step in range(60):
         branch = rng.choice(branches)
