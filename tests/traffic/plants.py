@@ -5,6 +5,7 @@ A plant takes a log of Chat Completions bodies, and returns a new one.
 
 import json
 import random
+import tarfile
 from bisect import bisect
 from functools import cache
 
@@ -170,3 +171,24 @@ def computed_tokens(log):
     """What an ideal cache computes, at four characters a token."""
     texts = list(map(flat, log))
     return (sum(map(len, texts)) - sum(cached_characters(texts))) / 4
+
+
+def ragpulse(count=None):
+    """RAGPulse's requests, each a dictionary of its parts' made-up texts, of the real lengths."""
+    with tarfile.open(needs.data("traffic/ragpulse.tar.xz")) as archive:
+        members = sorted((m for m in archive if m.isfile()), key=lambda member: member.name)
+        trace, *tables = (
+            [json.loads(line) for line in archive.extractfile(member) if line.strip()]
+            for member in members
+        )
+    tokens = {name: length for table in tables for name, length in map(dict.values, table)}
+
+    @cache
+    def text(name):
+        rng, words = random.Random(name), tokens[name] // 2 + 1
+        return " ".join(f"{rng.getrandbits(28):07x}" for _ in range(words))[: 4 * tokens[name]]
+
+    return [
+        {part: list(map(text, names)) for part, names in request["hash_ids"].items()}
+        for request in trace[:count]
+    ]

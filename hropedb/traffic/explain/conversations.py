@@ -56,7 +56,7 @@ def link_turns(prompts: Sequence[Prompt], sessions: Sequence[str | None]) -> dic
                 first = links[previous].first if previous in links else previous
                 links[index] = Link(previous, added, aligned, first)
                 break
-        if turns and turns[-1].head != "prompt":
+        if turns and turns[-1].head not in ("prompt", "tokens"):
             by_pieces[hash(prompt)] = by_pieces[hash(turns)] = index
             by_ending.setdefault(_ending(turns), deque(maxlen=_MOST_CANDIDATES)).append(index)
     return links

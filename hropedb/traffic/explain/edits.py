@@ -28,6 +28,7 @@ class Edits:
     def __init__(self, cause: str, pieces: Pieces, every_time: bool = False) -> None:
         self._cause, self._pieces, self._every_time = cause, pieces, every_time
         self._by_request: dict[int, list[Edit]] = defaultdict(list)
+        self._edited = Memo(self._edit)
 
     def add(self, edit: Edit, requests: Iterable[int]) -> None:
         if edit.old and edit.old != edit.new:
@@ -38,7 +39,7 @@ class Edits:
         return Fix(self._cause, self._apply) if self._by_request else None
 
     def _apply(self, prompts: Sequence[Prompt]) -> tuple[list[Prompt], Moved]:
-        mended, moved, edited = list(prompts), {}, Memo(self._edited)
+        mended, moved, edited = list(prompts), {}, self._edited
         computed: set[Edit] = set()
         for request in sorted(self._by_request):
             prompt, tokens = list(prompts[request]), 0.0
@@ -53,7 +54,7 @@ class Edits:
             mended[request], moved[request] = tuple(prompt), tokens
         return mended, moved
 
-    def _edited(self, pair: tuple[Piece, Edit]) -> Piece | None:
+    def _edit(self, pair: tuple[Piece, Edit]) -> Piece | None:
         (head, chunks, _, name), edit = pair
         at, size = -1, len(edit.old)
         for _ in range(chunks.count(edit.old[0]) if name == edit.name else 0):

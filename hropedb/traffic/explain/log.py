@@ -78,7 +78,7 @@ class Log:
             blocks = (
                 self.pieces.opaque(f"block {name} of {n}", n) for name, n in entry.body.blocks
             )
-            prompt = tuple(self.pieces.of_chunks("prompt", (block,)) for block in blocks)
+            prompt = tuple(self.pieces.of_chunks("tokens", (block,)) for block in blocks)
             self.requests.append(Sent(prompt, (), *facts))
             self.oddities["no text"] += 1
             return
@@ -131,7 +131,7 @@ class Log:
         self.oddities["no text"] += 1
         ids = tuple(map(self._ids.__getitem__, part.value))
         for start in range(0, len(ids), _IDS_PER_PIECE):
-            prompt.append(self.pieces.of_chunks("prompt", ids[start : start + _IDS_PER_PIECE]))
+            prompt.append(self.pieces.of_chunks("tokens", ids[start : start + _IDS_PER_PIECE]))
         return tuple(prompt), (place,)
 
     def _conversation(self, request: Request) -> tuple[Prompt, tuple[Place, ...], list[str]]:

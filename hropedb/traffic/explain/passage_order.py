@@ -54,7 +54,8 @@ class PassageOrder:
         self._forks += 1
         spellings: dict[tuple[str, str], Chunks] = {}
         weights = Memo[tuple[str, str], int](lambda name: int(self._pieces.weigh(spellings[name])))
-        zones = _zones([self._lines(text) for text in texts])
+        by_line = self._start_lines(texts)
+        zones = _zones([self._lines(text, by_line) for text in texts])
         holders = Counter(name for zone in zones for name, _ in zone)
         joined = Counter(chain.from_iterable(pairwise(name for name, _ in zone) for zone in zones))
         for text, zone in zip(texts, zones, strict=True):
@@ -70,10 +71,18 @@ class PassageOrder:
             order = plan.orders[0] + names[most:]
             yield start, tuple(chain.from_iterable(map(spellings.__getitem__, order)))
 
-    def _lines(self, text: Chunks) -> list[Line]:
-        """The lines that can tell a passage. In a text of few lines, each chunk counts as one."""
-        stops = [stop for stop, chunk in enumerate(text[:-1], 1) if "\n" in chunk]
-        stops = [*stops, len(text)] if stops else list(range(1, len(text) + 1))
+    def _start_lines(self, texts: list[Chunks]) -> bool:
+        """Whether passages start lines, going by where those that open one text stand in others."""
+        identity = self._identities.__getitem__
+        firsts = {identity(text[0]) for text in texts if text} - {""}
+        pairs = chain.from_iterable(map(pairwise, texts))
+        after_line = ["\n" in before for before, chunk in pairs if identity(chunk) in firsts]
+        return 2 * sum(after_line) >= len(after_line)
+
+    def _lines(self, text: Chunks, by_line: bool) -> list[Line]:
+        """The lines that can tell a passage. Unless `by_line`, each chunk counts as one."""
+        stops = [at for at, chunk in enumerate(text[:-1], 1) if not by_line or "\n" in chunk]
+        stops.append(len(text))
         lines = ("".join(text[start:stop]) for start, stop in pairwise([0, *stops]))
         named = zip(map(self._identities.__getitem__, lines), stops, strict=True)
         return [line for line in named if line[0]]

@@ -34,9 +34,10 @@ _WORDS_PER_CHUNK = 16
 
 
 class Piece(NamedTuple):
-    """`head` is a role, or "tools", "setting" or "prompt". `name` is a tool's or a setting's.
+    """`head` is a role, or "tools", "setting", "start", "prompt" (raw text) or "tokens" (ids).
 
-    `tokens` includes those that a chat template puts between this message and the next.
+    `name` is a tool's or a setting's. `tokens` includes those that a chat template puts between
+    this message and the next.
     """
 
     head: str
@@ -110,7 +111,7 @@ class Pieces:
     def of_chunks(self, head: str, chunks: Chunks, name: str = "") -> Piece:
         key = hash((head, chunks))
         if (piece := self._by_chunks.get(key)) is None:
-            is_message = head not in ("start", "setting", "tools", "prompt")
+            is_message = head not in ("start", "setting", "tools", "prompt", "tokens")
             tokens = self.weigh(chunks) + is_message * self.between
             piece = self._by_chunks[key] = Piece(head, chunks, tokens, name)
         return piece

@@ -18,6 +18,7 @@ from hropedb.traffic.explain.fixes import Fix
 from hropedb.traffic.explain.passage_order import PassageOrder
 from hropedb.traffic.explain.pieces import (
     EDITABLE,
+    LEADING,
     Chunks,
     Piece,
     Pieces,
@@ -25,6 +26,7 @@ from hropedb.traffic.explain.pieces import (
     common_length,
     first_turn,
 )
+from hropedb.traffic.passages import PassageFinder
 
 SHORT = 200
 """Characters. A clock or a name is shorter, and equal text that is worth a fix is longer."""
@@ -134,7 +136,8 @@ class _Walk:
         if is_reordered and (not changing or all(sorted(a) == sorted(b) for a, b in changing)):
             self._reorder(variants, index, piece)
             return
-        ends = _short_ends(distinct, meeting, runs, is_sure=bool(changing) or piece.head != "user")
+        is_sure = bool(changing) or piece.head in LEADING
+        ends = _short_ends(distinct, meeting, runs, is_sure)
         if ends and not is_reordered:
             self._cut(self.volatile, variants, list(map(ends.get, windows)), index, piece)
         elif changing:
@@ -183,6 +186,8 @@ class _Walk:
         sizes = {window: window.index(_END) if _END in window else _WINDOW for window in runs}
         inside = sum(run is not None and run < sizes[window] for window, run in runs.items())
         if inside and not any(closings.values()) and (piece.head == "user" or inside < 8):
+            return None
+        if inside and _is_in_passages(variants[0]):
             return None
         leads = Counter(variant.lead for variant in variants)
         stops: list[int | None] = []
@@ -272,6 +277,13 @@ class _Walk:
 
     def _conversation(self, request: int) -> int:
         return link.first if (link := self._links.get(request)) else request
+
+
+def _is_in_passages(variant: Variant) -> bool:
+    """Whether tags or a framework's layout show that the variant starts in a list of passages."""
+    found = PassageFinder().find("".join(variant.chunks))
+    start = sum(map(len, variant.chunks[: variant.at]))
+    return found is not None and len(found.spans) > 1 and found.start - SHORT < start < found.stop
 
 
 def _short_ends(
