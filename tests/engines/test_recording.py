@@ -143,6 +143,33 @@ def test_pages_and_time_ranges_read_no_content(folder, embedded, monkeypatch):
     assert [item["model"] for item in listed] == ["3", "2"]
 
 
+def test_explain_reads_recordings_as_it_reads_their_log(folder, embedded, tmp_path):
+    token, policy = make_token(folder), "Follow the policy. " * 99
+    with upstream() as engine, proxied(folder, engine, record="log") as api:
+        api.headers.update(bearing(token))
+        for second in range(6):
+            since = datetime.now(UTC).isoformat()
+            system = {"role": "system", "content": f"It is 12:00:0{second}. {policy}"}
+            api.post(CHAT, json=ASK | {"messages": [system, *ASK["messages"]]})
+        api.post("/v1/embeddings", json={"input": "No prompt"})
+        recorded(embedded, 7)
+        over_rest = api.get("/v1/traffic/explain", params={"prefix": "log"}).json()
+        latest = api.get("/v1/traffic/explain", params={"limit": 3}).json()
+        found = report("--store", api.base_url, "--token", token, "explain", "--recorded", "log")
+    assert over_rest == found | {"has_earlier": False} and found["holdout"] is None
+    assert (latest["requests"], latest["has_earlier"]) == (2, True)
+    assert (found["requests"], found["reported_cached_tokens"]) == (6, 24)
+    assert found["causes"][0]["cause"] == "volatile_text"
+
+    run("--store", folder, "traffic", "export", "-o", tmp_path / "log.jsonl")
+    from_log = hropedb.explain(tmp_path / "log.jsonl").to_json()
+    for name in ("requests", "prompt_tokens", "attainable_cached_tokens", "reported_cached_tokens"):
+        assert from_log[name] == found[name]
+    assert (
+        report("--store", folder, "explain", "--recorded", "log", "--since", since)["requests"] == 1
+    )
+
+
 def test_a_stuck_store_delays_no_answer_and_the_overflow_is_counted(folder, embedded, monkeypatch):
     monkeypatch.setattr(recorder, "RECORDING_QUEUE_BYTES", Limit("recording_queue_bytes", 50_000))
     with upstream() as engine, proxied(folder, engine, record="log") as api:

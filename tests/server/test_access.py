@@ -40,7 +40,16 @@ def attempts(doc):
         {"op": "commit_tree", **own, "archive": span},
     ]
     chat = {"messages": [{"role": "user", "content": "?"}], "hropedb": {"documents": [place]}}
-    listings = ("docs", "listing", "heads", "changes", "feed", "stats", "traffic")
+    listings = (
+        "docs",
+        "listing",
+        "heads",
+        "changes",
+        "feed",
+        "stats",
+        "traffic",
+        "traffic/explain",
+    )
     return {
         **{f"GET /v1/{listing}": by_prefix for listing in listings},
         "GET /v1/snapshots": [*by_prefix, {"params": place}],

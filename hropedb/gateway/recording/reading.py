@@ -70,8 +70,8 @@ class Recordings(ABC):
                 yield summary, self.contents(summary)
 
     def entries(self, summaries: Iterable[Summary]) -> Iterator[Entry]:
-        """For `explain`: the prompts that an engine computed, in the form in which it got them."""
-        for summary, contents in self.read(filter(is_computed, summaries)):
+        """For `explain`: the requests in the form in which the engine got them."""
+        for summary, contents in self.read(summaries):
             facts = summary.facts
             time = facts.time_us / 1e6
             answered = time + (facts.first_token_ms or facts.total_ms) / 1000
@@ -81,6 +81,13 @@ class Recordings(ABC):
 
 def is_computed(summary: Summary) -> bool:
     return summary.facts.status == 200 and summary.facts.url in _PROMPT_URLS
+
+
+def computed(summaries: Iterable[Summary]) -> list[Summary]:
+    """Those whose prompt an engine computed. Raises `NotFoundError` if there is none."""
+    if found := list(filter(is_computed, summaries)):
+        return found
+    raise NotFoundError("no answered prompt was recorded there in that time")
 
 
 class StoredRecordings(Recordings):

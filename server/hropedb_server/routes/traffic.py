@@ -4,8 +4,11 @@ from typing import Any
 
 from pydantic import Field
 
+from hropedb import limits
 from hropedb.errors import NotFoundError
-from hropedb.gateway.recording.reading import StoredRecordings
+from hropedb.gateway.recording.holdout import compare
+from hropedb.gateway.recording.reading import StoredRecordings, computed
+from hropedb.protocol.checks import check_count
 from hropedb.protocol.times import decode_time
 from hropedb_server.http import schemas
 from hropedb_server.http.call import Call
@@ -27,6 +30,14 @@ class TrafficQuery(Selection, Paged):
 
 class ExchangeQuery(schemas.Query):
     id: str = Field(description="From the listing.")
+
+
+class ExplainQuery(Selection):
+    limit: int = Field(
+        10_000,
+        description="Explain the latest this many. `has_earlier` says whether there are more.",
+        json_schema_extra={"minimum": 1, "maximum": limits.REQUESTS_PER_HTTP_PLAN.most},
+    )
 
 
 def _recordings(call: Call, prefix: str = "") -> StoredRecordings:
@@ -61,3 +72,16 @@ def get_exchange(call: Call, query: ExchangeQuery) -> object:
     return summary.as_json() | {
         n: v.decode(errors="replace") for n, v in contents._asdict().items()
     }
+
+
+@routes.add("GET", "/v1/traffic/explain", "read", answers=dict[str, Any], is_slow=True)
+def explain_traffic(call: Call, query: ExplainQuery) -> object:
+    """Why the recorded requests missed the cache, as `explain --recorded --json` prints it."""
+    from hropedb.traffic.explain import explain
+
+    limits.REQUESTS_PER_HTTP_PLAN.check(check_count(query.limit, "limit", 1))
+    recordings = _recordings(call, query.prefix)
+    listed = recordings.latest(query.prefix, *_times(query), query.limit + 1)
+    holdout = compare(found := listed[-query.limit :])
+    more = {"holdout": holdout and holdout.as_json(), "has_earlier": len(listed) > len(found)}
+    return explain(recordings.entries(computed(found))).to_json() | more
