@@ -1,6 +1,6 @@
 """`make bench`: every section in one run, written to docs/performance.md.
 
-`make bench ONLY="versions disk"` runs some sections, and only prints them.
+`make bench ONLY="versions disk"` runs some sections, and rewrites only their tables.
 """
 
 import sys
@@ -10,17 +10,23 @@ from tempfile import TemporaryDirectory
 
 from bench import report
 
-SECTIONS = ["versions", "traces", "queries", "rest", "disk", "langgraph_disk", "layouts"]
+SECTIONS = [
+    "everyday",
+    "versions",
+    "traces",
+    "queries",
+    "rest",
+    "disk",
+    "langgraph_disk",
+    "layouts",
+]
 
 # Beside the checkout, since /tmp may be in memory, where a sync costs nothing.
 CACHE = Path(".cache").resolve()
 
 CACHE.mkdir(exist_ok=True)
-rows = []
 for section in sys.argv[1:] or SECTIONS:
     with TemporaryDirectory(dir=CACHE) as scratch:
         found = list(import_module(f"bench.{section}").rows(scratch))
     print(*report.table(found), sep="\n", flush=True)
-    rows += found
-if not sys.argv[1:]:
-    report.write(rows)
+    report.write(section, found)

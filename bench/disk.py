@@ -108,10 +108,10 @@ def read_back(work, ours, theirs, versions, our_ids, their_ids):
 
     expected = [versions[n][1] for n in order]
     times = race(5, (from_hropedb, expected), (from_git, expected))
-    return Row(work, "pygit2", *(taken / len(order) for taken in times), 3)
+    return Row(work, "pygit2", *(taken / len(order) for taken in times))
 
 
-def compare(name, versions, scratch, targets):
+def compare(name, versions, scratch):
     ours, theirs = mkdtemp(dir=scratch), mkdtemp(dir=scratch)
     untouched, size, our_ids = in_hropedb(ours, versions)
     loose, packed, their_ids = in_git(theirs, versions)
@@ -121,16 +121,16 @@ def compare(name, versions, scratch, targets):
     }
     row = partial(Row, unit="B")
     for peer, other in sizes.items():
-        yield row(f"Disk, {name}", peer, size, other, targets.get(peer))
-    yield row(f"Disk with no gc, {name}", "loose git", untouched, loose, targets.get("loose git"))
+        yield row(f"Disk, {name}", peer, size, other)
+    yield row(f"Disk with no gc, {name}", "loose git", untouched, loose)
     work = f"Read old packed versions in random order, {name}, each"
     yield read_back(work, ours, theirs, versions, our_ids, their_ids)
 
 
 def rows(scratch):
-    for name, more in (("commonmark-spec", {"loose git": 4}), ("art-of-command-line", {})):
+    for name in ("commonmark-spec", "art-of-command-line"):
         versions = [(name, text) for text in corpus.versions(data(f"histories/{name}.tar.xz"))]
-        yield from compare(name, versions, scratch, {"git after gc": 1, **more})
+        yield from compare(name, versions, scratch)
     versions, messages = [], []
     for chat in corpus.transcripts(data("transcripts/tau-airline-gpt4o.jsonl.gz")):
         text = b""
@@ -138,7 +138,7 @@ def rows(scratch):
             line = json.dumps(message, ensure_ascii=False, separators=(",", ":"))
             messages.append((chat["id"], turn, line))
             versions.append((f"runs/{chat['id']}", text := text + line.encode() + b"\n"))
-    first, *rest = compare("tau-airline", versions, scratch, {"loro": 1})
+    first, *rest = compare("tau-airline", versions, scratch)
     yield from (
         first._replace(against="SQLite, a row a message", theirs=in_sqlite(scratch, messages)),
         first,

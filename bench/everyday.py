@@ -14,18 +14,13 @@ from pathlib import Path
 import psycopg
 
 import hropedb
-from bench import corpus, plain_table
+from bench import corpus, langgraph_speed, plain_table
 from bench.clock import Contestant, cpu_race
 from bench.http_load import serving
-from bench.rows import Row, data
+from bench.rows import Row, real_messages
 
 CHATS, MESSAGES, PROMPTS, PROMPT_BYTES = 20, 100, 20, 2_000
 SESSIONS, REQUEST_BYTES = 8, 200_000
-
-
-def real_messages():
-    transcripts = corpus.transcripts(data("transcripts/tau-airline-gpt4o.jsonl.gz"))
-    return [message for transcript in transcripts for message in transcript["messages"]]
 
 
 def fill(db, tables, messages):
@@ -165,6 +160,7 @@ def over_rest(scratch, messages):
 def rows(scratch):
     messages = real_messages()
     yield from on_folder(scratch, messages)
+    yield from langgraph_speed.rows(scratch)
     if url := os.environ.get("HROPEDB_POSTGRES"):
         yield from on_postgres(url, messages)
     yield from over_rest(scratch, messages)

@@ -1,7 +1,6 @@
 """LangGraph checkpoints of 200 agent conversations: the default state, one step a message."""
 
 import os
-import time
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -15,11 +14,10 @@ from bench.rows import Row, data
 from hropedb.integrations.langgraph import HropeSaver
 
 TRANSCRIPTS = "transcripts/tau-airline-gpt4o.jsonl.gz"
-MESSAGES, MOST_BYTES = 5308, 12_800_000
 
 
 def replay(saver, conversations):
-    """Runs each conversation as a thread, checks what it left, and returns the CPU seconds."""
+    """Runs each conversation as a thread, and checks what it left."""
     for product in ("LANGSMITH", "LANGCHAIN"):
         os.environ[f"{product}_TRACING"] = os.environ[f"{product}_TRACING_V2"] = "false"
     scripts = {
@@ -38,41 +36,38 @@ def replay(saver, conversations):
 
     builder = StateGraph(MessagesState).add_node(speak).add_edge(START, "speak")
     graph = builder.add_conditional_edges("speak", go_on).compile(checkpointer=saver)
-    started = time.process_time()
     for thread_id, script in scripts.items():
         config = {"configurable": {"thread_id": thread_id}, "recursion_limit": 10_000}
         graph.invoke({"messages": script[:1]}, config)
         stored = graph.get_state(config).values["messages"]
         assert [message.content for message in stored] == [turn["content"] for turn in script]
-    return time.process_time() - started
 
 
 def in_hropedb(folder, conversations):
-    """Bytes as written, bytes after gc and compact with the catalog caught up, and CPU seconds."""
+    """Bytes as written, and after gc and compact with the catalog caught up."""
     footprint = Footprint(folder)
     with hropedb.connect(folder) as db:
-        seconds = replay(HropeSaver(db), conversations)
-    return footprint.as_written(), footprint.compacted(), seconds
+        replay(HropeSaver(db), conversations)
+    return footprint.as_written(), footprint.compacted()
 
 
 def in_sqlite(folder, conversations):
     path = str(Path(folder, "checkpoints.db"))
     with SqliteSaver.from_conn_string(path) as saver:
-        seconds = replay(saver, conversations)
+        replay(saver, conversations)
     written = folder_bytes(folder)
     with SqliteSaver.from_conn_string(path) as saver:
         saver.conn.execute("VACUUM")
-    return written, folder_bytes(folder), seconds
+    return written, folder_bytes(folder)
 
 
 def rows(scratch):
     conversations = corpus.transcripts(data(TRANSCRIPTS))
-    written, compacted, seconds = zip(
+    written, compacted = zip(
         in_hropedb(mkdtemp(dir=scratch), conversations),
         in_sqlite(mkdtemp(dir=scratch), conversations),
         strict=True,
     )
     work, peer = "LangGraph on tau-airline", "its SQLite saver"
-    yield Row(f"Disk, {work}", peer, *compacted, round(compacted[1] / MOST_BYTES, 1), "B")
+    yield Row(f"Disk, {work}", peer, *compacted, "B")
     yield Row(f"Disk with no gc, {work}", peer, *written, unit="B")
-    yield Row(f"CPU for a step, {work}", peer, *(taken / MESSAGES for taken in seconds))

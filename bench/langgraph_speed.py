@@ -1,7 +1,4 @@
-"""LangGraph's steps and listings, beside its SQLite saver. All is CPU time.
-
-python -m bench langgraph_speed
-"""
+"""LangGraph's steps and listings, beside its SQLite saver: rows of `everyday`."""
 
 import os
 from contextlib import contextmanager
@@ -14,8 +11,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import END, START, MessagesState, StateGraph
 
 from bench.clock import Contestant, cpu_race
-from bench.everyday import real_messages
-from bench.rows import Row
+from bench.rows import Row, real_messages
 from hropedb.integrations.langgraph import HropeSaver
 
 PEER = "its SQLite saver"

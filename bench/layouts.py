@@ -44,5 +44,5 @@ def rows(scratch):
         (greedy,) = race(9, (partial(planned, requests, weights, method="greedy"), is_true))
         auto = planned(requests, weights)
         assert is_true(auto)
-        yield Row(f"Greedy plan, {name}", "ContextPilot", greedy, seconds, 1000)
-        yield Row(f"Prefill under `auto`, {name}", "ContextPilot", auto.cost, theirs, 1, "tokens")
+        yield Row(f"Greedy plan, {name}", "ContextPilot", greedy, seconds)
+        yield Row(f"Prefill under `auto`, {name}", "ContextPilot", auto.cost, theirs, "tokens")

@@ -37,7 +37,7 @@ def diff_row(scratch):
         (ours, lambda edits: ropes[0].edit(edits) == ropes[1]),
         (git, lambda patch: patch.count(b"CHANGED") == 10),
     )
-    return Row("Diff of 100 MB with 10 changes, cold", "`git diff` of two files", *times, 100)
+    return Row("Diff of 100 MB with 10 changes, cold", "`git diff` of two files", *times)
 
 
 def match_row(scratch, heads=100_000):
@@ -64,7 +64,7 @@ def match_row(scratch, heads=100_000):
                 lambda found: all(0 <= a - b <= 1 for a, b in zip(found, lengths, strict=True)),
             ),
         )
-    return Row(f"`match` among {heads:,} heads, warm", "1 ms", taken / len(wanted), 0.001, 1)
+    return Row(f"`match` among {heads:,} heads, warm", "", taken / len(wanted), None)
 
 
 def start_row(scratch):
@@ -78,7 +78,7 @@ def start_row(scratch):
         (lambda: subprocess.check_output(cat), b"Hello"),
         (lambda: subprocess.check_output([sys.executable, "-c", ""]), b""),
     )
-    return Row("`hropedb cat`", "Python's start-up and 0.2 s", ours, bare + 0.2, 1)
+    return Row("`hropedb cat`", "Python's start-up alone", ours, bare)
 
 
 def rows(scratch):

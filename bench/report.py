@@ -1,16 +1,15 @@
-"""Rows as the table and the plot of docs/performance.md."""
+"""Rows as the tables and the plot of docs/performance.md.
+
+A section's table lies between `<!-- SECTION -->` and `<!-- end -->`.
+"""
 
 import os
 import platform
 import re
-from importlib.metadata import version
 from itertools import groupby
 from pathlib import Path
 
-import matplotlib.pyplot as plt
-
 PAGE = Path("docs/performance.md")
-PEERS = ["lmdb", "pygit2", "doltlite", "loro", "hashrope"]
 SCALES = {"s": [(1, "s"), (1e-3, "ms"), (1e-6, "µs")], "B": [(1e6, "MB"), (1e3, "KB")]}
 
 
@@ -24,50 +23,60 @@ def amount(value, unit):
     return f"{figure(value / scale)} {name}"
 
 
-def verdict(row):
-    if row.target is None:
-        return ""
-    return f"{round(row.target, 2):,g}: " + ("met" if row.advantage >= row.target else "**missed**")
+def comparison(row):
+    """The peer's cost, hropedb's over that, and who won."""
+    if row.theirs is None:
+        return ["", "", ""]
+    ratio = row.ours / row.theirs
+    shown = figure(ratio) if ratio >= 0.1 else f"1/{row.theirs / row.ours:,.0f}"
+    result = "won" if ratio < 0.95 else "lost" if ratio > 1.05 else "even"
+    return [amount(row.theirs, row.unit), shown, result]
 
 
 def table(rows):
-    yield "| Work | hropedb | Against | Which takes | Ratio | Target |"
+    yield "| Work | hropedb | Against | Which takes | Ratio | |"
     yield "| --- | ---: | --- | ---: | ---: | --- |"
     for work, group in groupby(rows, lambda row: row.work):
         for number, row in enumerate(group):
             ours = ["", ""] if number else [work, amount(row.ours, row.unit)]
-            theirs = [row.against, amount(row.theirs, row.unit), figure(row.advantage)]
-            yield "| " + " | ".join([*ours, *theirs, verdict(row)]) + " |"
+            yield "| " + " | ".join([*ours, row.against, *comparison(row)]) + " |"
 
 
 def machine():
     cpu, listing = platform.machine(), Path("/proc/cpuinfo")
-    if listing.exists() and (found := re.search(r"model name\s*: (.*)", listing.read_text())):
+    details = listing.read_text() if listing.exists() else ""
+    if found := re.search(r"model name\s*: (.*)", details):
         cpu = found[1]
-    peers = ", ".join(f"{name} {version(name)}" for name in PEERS)
-    system = f"{platform.system()}, Python {platform.python_version()}"
-    return f"{os.cpu_count()} cores of {cpu}, {system}; {peers}."
+    return (
+        f"{os.cpu_count()} cores of {cpu}, {platform.system()}, Python {platform.python_version()}"
+    )
 
 
 def plot(rows, path):
-    shown = [row for row in rows if row.target][::-1]
+    import matplotlib.pyplot as plt
+
+    shown = rows[::-1]
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9})
-    _, axes = plt.subplots(figsize=(10, 0.23 * len(shown) + 1), layout="constrained")
-    places = range(len(shown))
-    colours = ["#2a7f62" if row.advantage >= row.target else "#c8553d" for row in shown]
-    axes.barh(places, [row.advantage - 1 for row in shown], left=1, height=0.7, color=colours)
-    axes.scatter([row.target for row in shown], places, marker="|", color="black", zorder=3)
-    axes.set_yticks(places, [f"{row.work} / {row.against}".replace("`", "") for row in shown])
+    _, axes = plt.subplots(figsize=(10, 0.25 * len(shown) + 1), layout="constrained")
+    places, ratios = range(len(shown)), [row.ours / row.theirs for row in shown]
+    colours = ["#2a7f62" if ratio <= 1 else "#c8553d" for ratio in ratios]
+    axes.barh(places, [ratio - 1 for ratio in ratios], left=1, height=0.7, color=colours)
+    axes.set_yticks(places, [f"{row.work} / {row.against}" for row in shown])
     axes.set(xscale="log", ylim=(-1, len(shown)))
-    axes.set_xlabel("Their cost over hropedb's. Ticks are targets, and red bars miss them.")
+    axes.set_xticks([0.25, 0.5, 1, 2, 4], ["0.25", "0.5", "1", "2", "4"])
+    axes.minorticks_off()
+    axes.set_xlabel("hropedb's CPU time over the other's. Green bars win.")
     axes.axvline(1, color="grey", linewidth=0.8)
     axes.spines[["top", "right"]].set_visible(False)
     plt.savefig(path, metadata={"Date": None, "Creator": None})
 
 
-def write(rows):
-    before, _, rest = PAGE.read_text().partition("<!-- table -->\n")
-    after = rest.partition("<!-- end -->\n")[2]
-    body = "\n".join([f"Measured on {machine()}", "", *table(rows)])
-    PAGE.write_text(f"{before}<!-- table -->\n{body}\n<!-- end -->\n{after}")
-    plot(rows, PAGE.with_suffix(".svg"))
+def write(section, rows):
+    """Replaces that section's table."""
+    start, end = f"<!-- {section} -->\n", "<!-- end -->\n"
+    before, found, rest = PAGE.read_text().partition(start)
+    assert found, f"{PAGE} has no place for {section}"
+    lines = [*table(rows), "", f"`make bench ONLY={section}`, on {machine()}.", ""]
+    PAGE.write_text(before + start + "\n".join(lines) + end + rest.partition(end)[2])
+    if section == "everyday":
+        plot(rows, PAGE.with_suffix(".svg"))

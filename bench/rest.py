@@ -75,9 +75,7 @@ def rows(folder, seconds=3):
     with serving(*plain) as floor, serving(*store, "serve") as server:
         work = [(floor, greet), (server, check_out), (server, edit)]
         rounds = [[measure(to, seconds, step) for to, step in work] for _ in range(ROUNDS + 1)][1:]
-    for index, name, target in ((1, "checkout of 2 KB", 0.5), (2, "durable edit in 100 KB", 0.3)):
+    for index, name in ((1, "checkout of 2 KB"), (2, "durable edit in 100 KB")):
         for clock, label in enumerate(("wall time", "server CPU")):
             theirs, ours = (median(each[i][clock] for each in rounds) for i in (0, index))
-            yield Row(
-                f"REST, 64 clients: {name}, {label}", "a bare FastAPI route", ours, theirs, target
-            )
+            yield Row(f"REST, 64 clients: {name}, {label}", "a bare FastAPI route", ours, theirs)

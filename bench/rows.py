@@ -6,6 +6,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+from bench import corpus
+
 
 class Row(NamedTuple):
     """Two costs of the same work, in seconds or bytes. Lower is better."""
@@ -13,20 +15,20 @@ class Row(NamedTuple):
     work: str
     against: str
     ours: float
-    theirs: float
-    target: float | None = None
-    """The least `advantage` that is aimed for."""
+    theirs: float | None
+    """None for work that has no peer."""
     unit: str = "s"
-
-    @property
-    def advantage(self):
-        return self.theirs / self.ours
 
 
 def data(relative):
     if "HROPEDB_DATA" not in os.environ:
         raise SystemExit("set HROPEDB_DATA to the folder of real data: see docs/performance.md")
     return Path(os.environ["HROPEDB_DATA"], relative)
+
+
+def real_messages():
+    transcripts = corpus.transcripts(data("transcripts/tau-airline-gpt4o.jsonl.gz"))
+    return [message for transcript in transcripts for message in transcript["messages"]]
 
 
 def race(rounds, *contestants):

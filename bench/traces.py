@@ -56,6 +56,6 @@ def rows(scratch):
         times.append([len(edits), *quick, *slow])
     count, *totals = map(sum, zip(*times, strict=True))
     each, at_once, by_loro, by_hashrope = (total / count for total in totals)
-    yield Row("Editing traces, one version an edit, per edit", "hashrope", each, by_hashrope, 15)
+    yield Row("Editing traces, one version an edit, per edit", "hashrope", each, by_hashrope)
     yield Row("Editing traces, one version an edit, per edit", "loro", each, by_loro)
-    yield Row("Editing traces as one `edit` call, per edit", "loro", at_once, by_loro, 3)
+    yield Row("Editing traces as one `edit` call, per edit", "loro", at_once, by_loro)

@@ -128,25 +128,23 @@ def run_size(size, scratch):
 
 
 WORKS = {
-    "edit": ("Durable 10-character edit", {"lmdb": 1 / 1.5}),
-    "edit cpu": ("The same, CPU time", {"doltlite": 1}),
-    "fork": ("Fork", {"lmdb": 1 / 1.2}),
-    "lcp": ("LCP, warm", {"sqlite": 200, "hashrope": 1}),
-    "lcp apart": ("LCP of separate uploads", {"hashrope": 1}),
-    "load": ("Ingest", {"pygit2": 3}),
-    "read_first": ("Open, and read an old packed version", {"pygit2": 3}),
+    "edit": "Durable 10-character edit",
+    "edit cpu": "The same, CPU time",
+    "fork": "Fork",
+    "lcp": "LCP, warm",
+    "lcp apart": "LCP of separate uploads",
+    "load": "Ingest",
+    "read_first": "Open, and read an old packed version",
 }
 
 
 def rows(scratch):
     results = {label: run_size(size, scratch) for label, size in SIZES.items()}
-    for measure, (work, targets) in WORKS.items():
+    for measure, work in WORKS.items():
         for size, everyone in results.items():
             ours = everyone["hropedb"].median(measure)
-            is_aimed_at = size == "10 MB" or not measure.startswith("lcp")
-            for name in targets if measure == "edit cpu" else NAMES:
+            for name in ["doltlite"] if measure == "edit cpu" else NAMES:
                 if name in everyone and (theirs := everyone[name].median(measure)):
-                    target = targets.get(name) if is_aimed_at else None
-                    yield Row(f"{work}, {size}", NAMES[name], ours, theirs, target)
+                    yield Row(f"{work}, {size}", NAMES[name], ours, theirs)
     large, small = (results[size]["hropedb"].median("edit") for size in ("100 MB", "100 KB"))
-    yield Row("Durable edit at 100 MB", "the same at 100 KB", large, small, 1 / 1.5)
+    yield Row("Durable edit at 100 MB", "the same at 100 KB", large, small)

@@ -4,12 +4,19 @@ import pytest
 
 import hropedb
 from bench.corpus import prose
+from hropedb.versioning import shortcuts
 
 
 @pytest.fixture
 def db(proxy):
     with hropedb.connect(proxy.url) as database:
         yield database
+
+
+@pytest.fixture(autouse=True)
+def no_shortcuts(monkeypatch):
+    """One commit in 128, by chance, stores them and takes more trips."""
+    monkeypatch.setattr(shortcuts, "may_have_shortcuts", lambda _: False)
 
 
 def trips(proxy, work):
@@ -28,6 +35,24 @@ def test_a_commit_to_a_known_head_takes_one_and_any_other_small_one_two(db, prox
     assert trips(proxy, lambda: main.append("?")) == 2
     assert [snapshot.meta for snapshot in main.log()] == [{}, {"a": 1}, {}]
     assert [move.snapshot for move in main.moves()] == [snapshot.id for snapshot in main.log()]
+
+
+def test_each_everyday_read_takes_one(one, db, proxy):
+    chat, prompt = db.chat("chat"), db.create("prompt", "Be brief.")
+    chat.append([{"n": n} for n in range(500)])
+    prompt.tag("v1")
+    newer = prompt.append(" Be kind.")
+    for read, expected in [
+        (lambda: chat.messages(last=2), [{"n": 498}, {"n": 499}]),
+        (lambda: len(chat), 500),
+        (lambda: db.checkout("prompt", "v1").read(), "Be brief."),
+        (newer.read, "Be brief. Be kind."),
+        (lambda: db.lcp(prompt, chat), 0),
+    ] * 2:
+        before = proxy.trips
+        assert (read(), proxy.trips) == (expected, before + 1)
+    one.chat("chat").append([{"n": "other"}])
+    assert chat.messages(last=1) == [{"n": "other"}]
 
 
 def test_a_stale_head_costs_a_trip_and_loses_nothing(one, db, proxy):
