@@ -8,11 +8,12 @@ from typing import Any
 from hropedb import limits
 from hropedb.errors import InvalidInputError
 from hropedb.rope.content import utf8
+from hropedb.storage.bounded_cache import BoundedCache
 from hropedb.storage.records import NO_NOTE, Note
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _BAD_SEGMENT = re.compile(r"(?:^|/)(\.{0,2})(?:/|$)")
-_PLAIN = re.compile(r"[\w-]{1,64}(?:/[\w-]{1,64}){0,2}")  # most names, which need no more checks
+_valid_names = BoundedCache[str, str](4096)  # a commit checks its name at each layer
 _ANCESTOR = re.compile(r"(.+)~([0-9]{0,9})")
 _ID = re.compile(r"[0-9a-fA-F]{8,}")
 _CONTAINERS = dict, list, tuple
@@ -41,13 +42,13 @@ def check_label(text: Any, what: str) -> str:
 
 
 def check_name(name: Any, what: str = "the document name") -> str:
-    if isinstance(name, str) and _PLAIN.fullmatch(name):
+    if type(name) is str and name in _valid_names:
         return name
     checked = check_label(name, what)
     if found := _BAD_SEGMENT.search(checked):
         fault = f"a {found[1]!r} segment" if found[1] else "an empty segment"
         raise InvalidInputError(f"{what} {checked!r} has {fault}")
-    return checked
+    return _valid_names.put(checked, checked)
 
 
 def is_id(ref: Any) -> bool:
@@ -100,7 +101,8 @@ def json_text(value: Any, what: str) -> str:
 
 
 def _check_json(container: Any, what: str, depth: int) -> None:
-    limits.NESTING_DEPTH.check(depth)
+    if depth > limits.NESTING_DEPTH.most:
+        raise limits.NESTING_DEPTH.error(depth)
     if isinstance(container, dict):
         for key in container:
             if not isinstance(key, str):

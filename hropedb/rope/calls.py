@@ -74,7 +74,8 @@ def check(succeeded: bool) -> None:
 
 def check_count(result: int) -> int:
     """Returns the result of a C call that gives a negative number on failure, or raises."""
-    check(result >= 0)
+    if result < 0:
+        raise failure()
     return result
 
 

@@ -111,6 +111,11 @@ class RopeTree:
     def level(self) -> int:
         return int(self.node.level)
 
+    def summary(self) -> tuple[bytes, int, int]:
+        """The fingerprint, the length and the size in bytes."""
+        counts = self.node.counts
+        return ffi.buffer(self.node.fingerprint)[:], counts.items, counts.bytes
+
     def children(self) -> list[Child]:
         fingerprints, counts = self._entries()
         return list(map(Child, split_fingerprints(fingerprints), [c.bytes for c in counts]))

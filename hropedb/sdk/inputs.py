@@ -52,11 +52,8 @@ def split_options(
     if unknown:
         known = ", ".join(WriteOptions.__annotations__)
         raise TypeError(f"this write takes no {min(unknown)!r}: its options are {known}")
-    return (
-        getattr(expect, "id", expect),
-        make_note(author, message, meta),
-        check_key(idempotency_key),
-    )
+    key = None if idempotency_key is None else check_key(idempotency_key)
+    return getattr(expect, "id", expect), make_note(author, message, meta), key
 
 
 def as_insert(piece: Any) -> Insert:

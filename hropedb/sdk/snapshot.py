@@ -52,19 +52,14 @@ class Content(Addressable):
             return at
         return At(at.doc, self._service.resolve(at).id)
 
-    def _read(self, start: int, stop: int | None, unit: str | None) -> tuple[records.Record, bytes]:
-        return self._service.read(self._at(), start, stop, unit)
-
     def read(self, start: int = 0, stop: int | None = None, *, unit: Unit | None = None) -> Any:
         """A str, bytes, or a list of token ids, by the document's kind."""
-        if start or stop is not None or unit is not None or type(start) is not int:
-            start, stop = check_range(start, stop, unit)
-        record, data = self._read(start, stop, unit)
+        record, data = self._service.read(self._at(), *check_range(start, stop, unit), unit)
         return decode(data, record.kind)
 
     def read_bytes(self, start: int = 0, stop: int | None = None) -> bytes:
         """The stored bytes: UTF-8, or little-endian token ids. The range may split a character."""
-        return self._read(*check_range(start, stop, None), "raw")[1]
+        return self._service.read(self._at(), *check_range(start, stop, None), "raw")[1]
 
     def stream(
         self, start: int = 0, stop: int | None = None, *, unit: Unit | None = None
@@ -205,12 +200,19 @@ class Snapshot(Version, Content):
         record = self._record
         return At(record.doc, record.id, record.time_us if self._is_past else None)
 
-    def _read(self, start: int, stop: int | None, unit: str | None) -> tuple[records.Record, bytes]:
-        """A whole read right after the checkout is served from what that brought."""
-        found = not start and stop is None and unit in (None, "raw") and _brought.get(self._ticket)
-        if found and monotonic() < found[1]:
-            return self._record, found[0]
-        return self._service.read(self._at(), start, stop, unit)
+    def read(self, start: int = 0, stop: int | None = None, *, unit: Unit | None = None) -> Any:
+        """As a branch's. Right after the checkout, all of a small one needs no second call."""
+        found = _brought.get(self._ticket)
+        if found and start == 0 and stop is unit is None and monotonic() < found[1]:
+            return decode(found[0], self._record.kind)
+        return super().read(start, stop, unit=unit)
+
+    def read_bytes(self, start: int = 0, stop: int | None = None) -> bytes:
+        """As a branch's, and served like `read`."""
+        found = _brought.get(self._ticket)
+        if found and start == 0 and stop is None and monotonic() < found[1]:
+            return found[0]
+        return super().read_bytes(start, stop)
 
 
 def _meta(note: records.Note) -> dict[str, Any]:

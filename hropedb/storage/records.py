@@ -117,7 +117,7 @@ class Move(NamedTuple):
     is_purge: bool = False
 
 
-_records = BoundedCache[tuple[str, bytes], "Record"](128)
+_records = BoundedCache[tuple[str, bytes], "Record"](1024)
 
 
 class Record(NamedTuple):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from hropedb import limits
@@ -44,6 +45,8 @@ from hropedb.versioning.view import View
 
 F = TypeVar("F", bound=Callable[..., Record | None])
 
+_ID, _TIME = attrgetter("id"), attrgetter("time_us")
+
 
 def choose_kind(given: Kind, asked: Kind | None, stored: Kind | None, is_empty: bool) -> Kind:
     """The kind of a write: the document's, else the one asked for, else the content's own."""
@@ -64,8 +67,8 @@ def _typed_bytes(content: Flat, asked: Kind | None, stored: Kind | None) -> tupl
 
 def _draft(op: ops.Operation, tree: RopeTree, parents: Sequence[Record], time_us: int) -> Record:
     """A snapshot that has no id yet."""
-    ids, root = tuple([parent.id for parent in parents]), tree.fingerprint.hex()
-    return Record("", op.doc, tree.kind, root, tree.length, tree.size_bytes, ids, time_us, op.note)
+    ids, (root, length, size_bytes) = tuple(map(_ID, parents)), tree.summary()
+    return Record("", op.doc, tree.kind, root.hex(), length, size_bytes, ids, time_us, op.note)
 
 
 class Applier:
@@ -134,7 +137,7 @@ class Applier:
         self, doc: Document, ref: Ref | None, op: ops.Operation, tree: RopeTree, *parents: Record
     ) -> Record:
         clock_us = now_us()
-        time_us = max(clock_us, ref.time_us + 1 if ref else 0, *[p.time_us + 1 for p in parents])
+        time_us = max(clock_us - 1, ref.time_us if ref else 0, *map(_TIME, parents)) + 1
         record = self._add_snapshot(doc, _draft(op, tree, parents, time_us), tree, op)
         if time_us > clock_us:  # its id could be foreseen, and a sync may have brought a child
             orphans.check_children(self.writer, doc, record)

@@ -128,6 +128,11 @@ static node *seal_level_memoised(hrope_builder *b, unsigned level) {
 }
 
 static bool finish_inner(hrope_builder *b, unsigned level) {
+    node *known = reuse_expected_parent(&b->reuse, b->children[level], b->pending[level]);
+    if (known) {
+        discard_level(b, level);
+        return push_node(b, node_retain(known));
+    }
     return push_node(b, uses_memo(b) ? seal_level_memoised(b, level) : seal_level(b, level));
 }
 

@@ -45,6 +45,19 @@ node *reuse_expected_leaf(reuse *r, const uint8_t *bytes, size_t size) {
     return leaf;
 }
 
+node *reuse_expected_parent(reuse *r, const entry *children, size_t count) {
+    if (!r->nodes || r->expected >= hrope_batch_count(r->nodes))
+        return NULL;
+    node *parent = batch_node(r->nodes, r->expected);
+    if (parent->head.width != count)
+        return NULL;
+    for (size_t i = 0; i < count; i++)
+        if (!same_fingerprint(parent->entries[i].fingerprint, children[i].fingerprint))
+            return NULL;
+    r->expected++;
+    return parent;
+}
+
 node *reuse_twin(reuse *r, node *n) {
     size_t index = r->nodes ? batch_find(r->nodes, n->head.fingerprint) : SIZE_MAX;
     if (index == SIZE_MAX)

@@ -14,8 +14,10 @@ typedef struct {
 /* Gathers the nodes of that range of `rope` that are cached, each with all that lies below it. */
 bool reuse_gather(reuse *r, hrope_cache *cache, node *rope, uint64_t start_bytes,
                   uint64_t stop_bytes);
-/* The expected leaf, if `bytes` begin with it. Both of these lend their result. */
+/* The expected leaf, if `bytes` begin with it. These three lend their result. */
 node *reuse_expected_leaf(reuse *r, const uint8_t *bytes, size_t size);
+/* The expected inner node, if it has just these children. */
+node *reuse_expected_parent(reuse *r, const entry *children, size_t count);
 /* The stored twin of `n`, or else `n`. The leaf that follows a twin is expected next. */
 node *reuse_twin(reuse *r, node *n);
 
