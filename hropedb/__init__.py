@@ -28,6 +28,7 @@ from hropedb.sdk.branch import Branch
 from hropedb.sdk.chat import Chat
 from hropedb.sdk.database import Database, connect
 from hropedb.sdk.folders import FolderReport
+from hropedb.sdk.listing import DocEntry, EraseReport
 from hropedb.sdk.prefixes import Prefix, PrefixTree
 from hropedb.sdk.snapshot import BlamedLine, Move, Snapshot
 from hropedb.sdk.transaction import Transaction
@@ -52,7 +53,9 @@ __all__ = [
     "ConflictError",
     "CorruptionError",
     "Database",
+    "DocEntry",
     "Edit",
+    "EraseReport",
     "FileChange",
     "FileConflict",
     "FileInfo",

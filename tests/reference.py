@@ -142,7 +142,7 @@ class Store:
         with lmdb.open(str(folder), readonly=True, max_dbs=3) as env:
             dbs = [env.open_db(name, create=False) for name in (b"table", b"packs", b"index")]
             with env.begin() as txn:
-                assert txn.get(b"hropedb") == b"1"
+                assert txn.get(b"hropedb") in (b"1", b"2")
                 table, packs = (dict(txn.cursor(db)) for db in dbs[:2])
                 index = [entry for _, entry in txn.cursor(dbs[2])]
                 round_name = txn.get(b"round")[:16]

@@ -16,6 +16,8 @@ _COMMAND_MODULES = (
     "lines",
     "chat",
     "branches",
+    "registry",
+    "feed",
     "compare",
     "merge",
     "upkeep",

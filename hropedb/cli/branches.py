@@ -4,13 +4,12 @@ from collections.abc import Sequence
 
 import click
 
-from hropedb import Database, InvalidInputError
+from hropedb import InvalidInputError
 from hropedb.cli import options
 from hropedb.cli.connection import open_store
-from hropedb.cli.output import json_flag, print_json, print_table, say
+from hropedb.cli.output import json_flag, print_json, say
 from hropedb.cli.parameters import flag
-from hropedb.cli.snapshots import describe, print_head, short, subject
-from hropedb.cli.times import local_time
+from hropedb.cli.snapshots import print_head, print_refs
 from hropedb.sdk.inputs import WriteOptions
 
 commands = click.Group()
@@ -20,20 +19,6 @@ _start = click.option(
     "--at", metavar="REF", help="Where it starts, if not at the head of --branch."
 )
 _delete = flag("--delete", "-d", help="Delete those named.")
-
-
-def _print_refs(db: Database, doc: str, names: Sequence[str], title: str, json: bool) -> None:
-    heads = {name: db.checkout(doc, name) for name in names}
-    if json:
-        print_json([{"name": name, "snapshot": describe(head)} for name, head in heads.items()])
-        return
-    print_table(
-        [title, "snapshot", "time", "length", "message"],
-        (
-            [name, short(head.id), local_time(head.time), head.length, subject(head.message)]
-            for name, head in heads.items()
-        ),
-    )
 
 
 def _print_deleted(doc: str, names: Sequence[str], json: bool) -> None:
@@ -60,10 +45,9 @@ def fork(
 ) -> None:
     """Make branches, which share all of their content with the original."""
     with open_store() as db:
-        start = at and options.revision(db, doc, at)
         with options.transaction(db, write_options) as transaction:
-            transaction.branch(doc, branch).fork_many(names, start, **write_options)
-        _print_refs(db, doc, names, "branch", json)
+            transaction.branch(doc, branch).fork_many(names, at, **write_options)
+        print_refs(db, doc, names, "branch", json)
 
 
 @commands.command()
@@ -80,7 +64,7 @@ def branch(
         raise InvalidInputError("NAME and --delete go together. To make a branch, use fork")
     with open_store() as db:
         if not names:
-            _print_refs(db, doc, db.branches(doc), "branch", json)
+            print_refs(db, doc, db.branches(doc), "branch", json)
             return
         with options.transaction(db, write_options) as transaction:
             for name in names:
@@ -109,17 +93,16 @@ def tag(
     if (delete or at) and not names:
         raise InvalidInputError("give the NAME of a tag")
     with open_store() as db:
-        start = at and options.revision(db, doc, at)
         with options.transaction(db, write_options) as transaction:
             for name in names:
                 if delete:
                     transaction.delete_tag(doc, name, **write_options)
                 else:
-                    transaction.branch(doc, branch).tag(name, at=start, **write_options)
+                    transaction.branch(doc, branch).tag(name, at=at, **write_options)
         if delete:
             _print_deleted(doc, names, json)
         else:
-            _print_refs(db, doc, names or db.tags(doc), "tag", json)
+            print_refs(db, doc, names or db.tags(doc), "tag", json)
 
 
 @commands.command()
@@ -131,8 +114,7 @@ def tag(
 def reset(doc: str, ref: str, branch: str, write_options: WriteOptions, json: bool) -> None:
     """Move a branch to another snapshot. reflog says where it was."""
     with open_store() as db:
-        to = options.revision(db, doc, ref)
-        head = db.branch(doc, branch).reset(to, **write_options)
+        head = db.branch(doc, branch).reset(ref, **write_options)
     print_head(head, branch, json)
 
 

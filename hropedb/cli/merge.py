@@ -47,15 +47,15 @@ def merge(
     from hropedb.cli.content import open_content
 
     with open_store() as db:
-        target, theirs = db.branch(doc, branch), options.revision(db, doc, source)
+        target = db.branch(doc, branch)
         if resolved is not None:
             with open_content(resolved, (ours := target.head).kind) as (content, kind):
                 if kind != "tokens":
                     refuse_markers(content, resolved, ours)
-                print_head(target.merge(theirs, resolved=content, **write_options), branch, json)
+                print_head(target.merge(source, resolved=content, **write_options), branch, json)
             return
         try:
-            print_head(target.merge(theirs, **write_options), branch, json)
+            print_head(target.merge(source, **write_options), branch, json)
         except MergeConflictError as error:
             _show(error, output, json)
             words = ["merge", doc, short(error.theirs), "--branch", branch, "--expect"]

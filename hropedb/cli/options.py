@@ -1,13 +1,12 @@
 """The arguments and options that the store's commands share, and what their values mean."""
 
 import json
-import re
 from collections.abc import Iterable
 from typing import Any
 
 import click
 
-from hropedb import Database, InvalidInputError, NotFoundError, Snapshot, Transaction
+from hropedb import Database, InvalidInputError, Snapshot, Transaction
 from hropedb.cli.parameters import WholeNumber, gathered, one_of
 from hropedb.cli.times import parse_time
 from hropedb.rope.content import Kind, Unit
@@ -26,7 +25,7 @@ at = click.option(
     "-b",
     default="main",
     metavar="REF",
-    help="A branch, tag or id. REF~2 is two snapshots before it.",
+    help="A branch, tag, label or id. REF~2 is two snapshots before it.",
 )
 as_of = click.option(
     "--as-of", metavar="TIME", help="As it was then: 2025-06-01T12:00, or an age such as 2h."
@@ -92,7 +91,7 @@ def transaction(db: Database, write_options: WriteOptions) -> Transaction:
     return db.transaction(idempotency_key=write_options.pop("idempotency_key"))
 
 
-def parse_meta(items: Iterable[str]) -> dict[str, Any] | None:
+def parse_meta(items: Iterable[str], what: str = "--meta") -> dict[str, Any] | None:
     meta: dict[str, Any] = {}
     for item in items:
         key, equals, value = item.partition("=")
@@ -101,7 +100,7 @@ def parse_meta(items: Iterable[str]) -> dict[str, Any] | None:
         elif key and equals and not key.startswith("{"):
             meta[key] = _json_or_text(value)
         else:
-            raise InvalidInputError(f"--meta takes KEY=VALUE or a JSON object, not {item!r}")
+            raise InvalidInputError(f"{what} takes KEY=VALUE or a JSON object, not {item!r}")
     return meta or None
 
 
@@ -115,21 +114,4 @@ def _json_or_text(text: str) -> Any:
 
 
 def checkout(db: Database, doc: str, ref: str, as_of: str | None = None) -> Snapshot:
-    """`Database.checkout`, with git's `REF~N`."""
-    time = parse_time(as_of)
-    try:
-        return db.checkout(doc, ref, as_of=time)
-    except NotFoundError:
-        if not (found := re.fullmatch(r"(.+)~([0-9]{0,9})", ref)):
-            raise
-    snapshot = db.checkout(doc, found[1], as_of=time)
-    for steps in range(int(found[2] or 1)):
-        if not snapshot.parents:
-            raise NotFoundError(f"there is no {ref!r}: the first snapshot is {found[1]}~{steps}")
-        snapshot = db.checkout(doc, snapshot.parents[0])
-    return snapshot
-
-
-def revision(db: Database, doc: str, ref: str) -> str:
-    """For a write, which itself looks up all but `REF~N`, inside its transaction."""
-    return checkout(db, doc, ref).id if "~" in ref else ref
+    return db.checkout(doc, ref, as_of=parse_time(as_of))

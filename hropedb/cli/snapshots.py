@@ -1,11 +1,11 @@
 """How the store's commands show snapshots and content."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from typing import Any
 
-from hropedb import Snapshot
+from hropedb import Database, Snapshot
 from hropedb.cli.output import counted, print_json, print_table, say
 from hropedb.cli.times import local_time
 from hropedb.rope.content import Unit, decode, whole_items
@@ -77,3 +77,17 @@ def print_snapshots(snapshots: Iterable[Snapshot], json: bool, with_doc: bool = 
     )
     first = 0 if with_doc else 1
     print_table(header[first:], (row[first:] for row in rows))
+
+
+def print_refs(db: Database, doc: str, names: Sequence[str], title: str, json: bool) -> None:
+    heads = {name: db.checkout(doc, name) for name in names}
+    if json:
+        print_json([{"name": name, "snapshot": describe(head)} for name, head in heads.items()])
+        return
+    print_table(
+        [title, "snapshot", "time", "length", "message"],
+        (
+            [name, short(head.id), local_time(head.time), head.length, subject(head.message)]
+            for name, head in heads.items()
+        ),
+    )

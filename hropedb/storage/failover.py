@@ -25,15 +25,16 @@ def was_skipped(reader: Reader, position: int) -> bool:
     return any(last < position < resumed for last, resumed in _skips(reader))
 
 
-def note_origin(writer: Writer, origin: bytes) -> None:
-    """Call it before the first write of a process or a connection, holding `EVERYTHING`."""
+def note_origin(writer: Writer, origin: bytes, last: int) -> None:
+    """Call it before a connection first writes, holding `EVERYTHING`. The log ends at `last`."""
     if (known := writer.value(Space.SETTINGS, ORIGIN)) == origin:
         return
     writer.set_value(Space.SETTINGS, ORIGIN, origin)
     if known is not None:
         # By the clock, so that two stores restored from one backup go to different places.
-        last = writer.last_position()
-        resumed = max(last + _LEAST_SKIP, int((now_us() - _EPOCH_US) * _POSITIONS_PER_US))
+        resumed = max(
+            writer.last_position() + _LEAST_SKIP, int((now_us() - _EPOCH_US) * _POSITIONS_PER_US)
+        )
         writer.skip_positions(resumed)
         skips = [*_skips(writer), [last, resumed]][-_MAX_SKIPS:]
         writer.set_value(Space.SETTINGS, _SKIPS, pack(skips))

@@ -1,8 +1,9 @@
 """Walks over the graph of a document's snapshots. A child is always later than its parents."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from heapq import heappop, heappush
-from typing import TypeAlias
+from typing import NamedTuple
 
 from hropedb.storage.backend import Reader
 from hropedb.storage.bounded_cache import BoundedCache
@@ -10,15 +11,20 @@ from hropedb.storage.records import Document, Record
 from hropedb.versioning.shortcuts import may_have_shortcuts, shortcuts_of, skip_back
 
 _OF_OURS, _OF_THEIRS, _OF_BOTH, _BELOW_A_BASE = 1, 2, 3, 4
-_EXACT_STEPS = 16
+_REMEMBERED_SIZES = range(32, 200_000)
 
-_Vertex: TypeAlias = tuple[int, str, tuple[str, ...]]
-"""A snapshot's time, negated, its id, and its parents."""
 
-_vertices = BoundedCache[str, _Vertex](1 << 15)
-"""Merging many forks visits the same snapshots each time. An id fixes its vertex in any store.
+class _Ancestors(NamedTuple):
+    """A snapshot's ancestors are the `inner` ones, and the `boundary` with all of its own."""
 
-A search uses these only after its first steps, so that a short one sees just what gc has left.
+    inner: set[str]
+    boundary: list[str]
+
+
+_recent_heads = BoundedCache[str, _Ancestors](8)
+"""Of the heads last merged into, so that merging many forks does not walk past each one again.
+
+An id fixes a snapshot's ancestors, in any store, so these never go out of date.
 """
 
 
@@ -78,8 +84,7 @@ def merge_bases(reader: Reader, doc: Document, ours: Record, theirs: Record) -> 
 
     It visits the merges since the bases, and skips the long stretches that have none.
     """
-    bases = _BaseSearch(reader, doc, ours, theirs, may_probe=True).run()
-    return [record for base in bases if (record := reader.snapshot(doc, base))]
+    return _BaseSearch(reader, doc, ours, theirs, may_probe=True).run()
 
 
 class _BaseSearch:
@@ -90,47 +95,79 @@ class _BaseSearch:
     ) -> None:
         self._reader, self._doc, self._may_probe = reader, doc, may_probe
         self._sides = {_OF_OURS: ours, _OF_THEIRS: theirs}
-
-    def run(self) -> list[str]:
-        marks: dict[str, int] = {}  # of the frontier
+        self._heap: list[tuple[int, str, Record]] = []
+        self._marks: dict[str, int] = {}  # of the frontier
+        self._counts = Counter[int]()  # of those marks
+        self._known_ours: set[str] = set()
+        self._visited_ours: list[str] | None = []  # None once some have been skipped
         for mark, record in self._sides.items():
-            marks[record.id] = marks.get(record.id, 0) | mark
-        heap = sorted(set(map(_vertex, self._sides.values())))
-        counts = [list(marks.values()).count(mark) for mark in range(2 * _BELOW_A_BASE)]
-        bases, steps = list[str](), 0
-        while (is_open := counts[_OF_OURS] and counts[_OF_THEIRS]) or counts[_OF_BOTH]:
+            self._reach(record.id, mark, record)
+
+    def _reach(self, snapshot: str, mark: int, record: Record | None = None) -> None:
+        if old := self._marks.get(snapshot, 0):
+            self._counts[old] -= 1
+        elif mark == _OF_OURS and snapshot in self._known_ours:
+            return
+        elif record := record or self._reader.snapshot(self._doc, snapshot):
+            heappush(self._heap, (-record.time_us, snapshot, record))
+        else:
+            return
+        self._marks[snapshot] = new = old | mark | (snapshot in self._known_ours and _OF_OURS)
+        self._counts[new] += 1
+
+    def run(self) -> list[Record]:
+        bases, counts = list[Record](), self._counts
+        while (is_open := self._may_meet()) or counts[_OF_BOTH]:
             if not (is_open or bases) and counts[_OF_BOTH] == 1:  # any other is below this one
-                return [snapshot for snapshot, mark in marks.items() if mark == _OF_BOTH]
-            _, snapshot, parents = heappop(heap)
-            counts[mark := marks.pop(snapshot)] -= 1
-            steps += 1
+                bases = [r for _, snapshot, r in self._heap if self._marks[snapshot] == _OF_BOTH]
+                break
+            record = heappop(self._heap)[2]
+            counts[mark := self._marks.pop(record.id)] -= 1
+            if mark & _OF_OURS and self._visited_ours is not None:
+                self._visited_ours.append(record.id)
             if mark == _OF_BOTH:
-                bases.append(snapshot)
+                bases.append(record)
                 mark |= _BELOW_A_BASE
-            elif heap and may_have_shortcuts(parents) and (found := self._load(snapshot)):
-                if (other := self._sides.get(mark ^ _OF_BOTH)) and self._took_in(found, other):
-                    return [other.id]
-                # The rest of the frontier leads to nothing that is later than all of it.
-                parents = skip_back(self._reader, self._doc, found, -heap[0][0], False).parents
-            for parent in parents:
-                if old := marks.get(parent, 0):
-                    counts[old] -= 1
-                elif vertex := (steps > _EXACT_STEPS and _vertices.get(parent)) or self._read(
-                    parent
-                ):
-                    heappush(heap, vertex)
-                else:
-                    continue
-                marks[parent] = new = old | mark
-                counts[new] += 1
+            elif mark == _OF_OURS and self._recall(record):
+                continue
+            elif self._heap and may_have_shortcuts(record.parents):
+                if (other := self._sides.get(mark ^ _OF_BOTH)) and self._took_in(record, other):
+                    return [other]
+                record = self._skip(record)
+            for parent in record.parents:
+                self._reach(parent, mark)
+        self._remember()
         return bases
 
-    def _load(self, snapshot: str) -> Record | None:
-        return self._reader.snapshot(self._doc, snapshot)
+    def _may_meet(self) -> bool:
+        """Whether some snapshot that one side alone has reached may lead to a new base."""
+        return bool(self._counts[_OF_THEIRS] and (self._counts[_OF_OURS] or self._known_ours))
 
-    def _read(self, snapshot: str) -> _Vertex | None:
-        record = self._load(snapshot)
-        return record and _vertices.put(snapshot, _vertex(record))
+    def _skip(self, record: Record) -> Record:
+        """The rest of the frontier leads to nothing that is later than all of it."""
+        if self._known_ours:  # those are not in the frontier
+            return record
+        reached = skip_back(self._reader, self._doc, record, -self._heap[0][0], over_merges=False)
+        self._visited_ours = self._visited_ours if reached is record else None
+        return reached
+
+    def _recall(self, record: Record) -> bool:
+        """Marks all of a snapshot's ancestors as ours at once, if they are remembered."""
+        if self._known_ours or not (known := _recent_heads.pop(record.id, None)):
+            return False
+        self._known_ours = known.inner
+        for snapshot in (*known.boundary, *(each for each in self._marks if each in known.inner)):
+            self._reach(snapshot, _OF_OURS)
+        return True
+
+    def _remember(self) -> None:
+        if self._visited_ours is not None:
+            self._known_ours.update(self._visited_ours)
+            if len(self._known_ours) in _REMEMBERED_SIZES:
+                boundary = [snapshot for snapshot, mark in self._marks.items() if mark & _OF_OURS]
+                self._known_ours.difference_update(boundary)
+                ancestors = _Ancestors(self._known_ours, boundary)
+                _recent_heads.put(self._sides[_OF_OURS].id, ancestors)
 
     def _took_in(self, record: Record, other: Record) -> bool:
         """Whether one of a few ancestors of `record`, soon after `other`, descends from `other`.
@@ -145,11 +182,7 @@ class _BaseSearch:
             after_us = other.time_us + max(record.time_us - other.time_us, 0) // share
             early = skip_back(self._reader, self._doc, record, after_us)
             if early not in (record, tried):
-                if _BaseSearch(self._reader, self._doc, early, other, False).run() == [other.id]:
+                if _BaseSearch(self._reader, self._doc, early, other, False).run() == [other]:
                     return True
                 tried = early
         return False
-
-
-def _vertex(record: Record) -> _Vertex:
-    return -record.time_us, record.id, record.parents

@@ -1,8 +1,8 @@
 """Merging a small change into a side that is far ahead, without a diff of that side.
 
-Each of their hunks is taken with the line before it and the line after it, and with more lines
-before if that is needed to include one that occurs only once. If ours still has each such stretch,
-once and in the same order, then it has left them alone, and the hunks are applied there.
+Each of their hunks is found in ours by a line that occurs once in both: the hunk's first line, or
+one shortly before it. If ours has the same lines from there through the hunk, and the same line on
+either side, repeated as often, then it has left that place alone, and the hunk is applied there.
 """
 
 from hropedb.rope.tree import Builder, RopeTree
@@ -39,18 +39,30 @@ def _only_place(text: bytes, part: bytes) -> int | None:
 
 def _shift(old: bytes, new: bytes, hunk: Hunk) -> int | None:
     """How much further on the hunk is in `new`. A line's offset is that of the LF before it."""
-    start = max(old.rfind(b"\n", 0, hunk.a_start), 0)
-    stop = old.find(b"\n", hunk.a_stop + 1)
     line_stop = old.find(b"\n", hunk.a_start + 1) if hunk.a_size else hunk.a_start
     for _ in range(_MAX_LINES):
         if (line_start := old.rfind(b"\n", 0, line_stop)) < 0:
             return None
         line, line_stop = old[line_start : line_stop + 1], line_start
         if _only_place(old, line) is not None:
-            found = _only_place(new, line)
-            start = min(start, line_start)
-            if found is None or (shift := found - line_start) + start < 0:
+            if (found := _only_place(new, line)) is None:
                 return None
-            is_intact = new.startswith(old[start : stop + 1], start + shift)
-            return shift if is_intact and (hunk.a_start or not shift) else None
+            start, shift = min(line_start, hunk.a_start), found - line_start
+            stop = old.find(b"\n", hunk.a_stop)
+            if start + shift < 0 or not new.startswith(old[start : stop + 1], start + shift):
+                return None
+            is_intact = _context(old, start, stop) == _context(new, start + shift, stop + shift)
+            return shift if is_intact else None
     return None
+
+
+def _context(text: bytes, start: int, stop: int) -> tuple[bytes, bytes]:
+    """The line before a stretch and the line after it, each with all its adjacent repeats."""
+    first, last = start, stop
+    before = text[text.rfind(b"\n", 0, start) : start] if start else b""
+    while before and text.endswith(before, 0, first):
+        first -= len(before)
+    after = text[stop + 1 : text.find(b"\n", stop + 1) + 1]
+    while after and text.startswith(after, last + 1):
+        last += len(after)
+    return text[first:start], text[stop:last]

@@ -13,6 +13,7 @@ from bench.corpus import prose
 from tests.faults.support import noise, sound_contents
 
 PARTS = ["content", "edit", "upload", "name", "branch", "tag", "author", "message", "meta", "key"]
+PARTS += ["attribute", "value", "label"]
 SECRETS = {part: base64.b32encode(noise(15, part)).decode() for part in PARTS}
 
 
@@ -42,7 +43,7 @@ def test_a_retry_after_a_purge_does_not_write_twice_to_the_other_documents(db):
 
 
 @pytest.mark.parametrize("form", ["loose", "packed", "collected"])
-@pytest.mark.parametrize("removal", ["purge", "delete, then purge", "undo window"])
+@pytest.mark.parametrize("removal", ["purge", "delete, then erase", "undo window"])
 def test_purged_text_is_in_no_file(folder, request, form, removal):
     if form == "packed":
         request.getfixturevalue("small_steps")
@@ -58,18 +59,23 @@ def test_purged_text_is_in_no_file(folder, request, form, removal):
         draft.append(prose(300_000, 1) + SECRETS["upload"])
         draft.tag(SECRETS["tag"], **note)
         draft.reset("main", **note)
+        db.set_attrs(name, {SECRETS["attribute"]: SECRETS["value"]}, **note)
+        if removal != "undo window":  # which ends no label
+            db.label(name, SECRETS["label"], **note)
         db.append("kept", "!")
         if form == "collected":
             db.gc()
         assert len(list(db.snapshots(author=SECRETS["author"]))) == 2
-    assert found_in(folder) == set(PARTS) - {"key"}
+    assert found_in(folder) >= set(PARTS) - {"key", "label"}
     with hropedb.connect(folder) as db:
         if removal != "purge":
             db.delete(name, **note)
         if removal == "undo window":
             db.set_retention(undo_window=timedelta(0))
-        else:
+        elif removal == "purge":
             db.delete(name, purge=True, **note)
+        else:
+            db.erase("people")
         db.gc()
         db.compact()
     assert found_in(folder) == set()

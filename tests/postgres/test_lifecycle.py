@@ -187,6 +187,8 @@ def test_purged_text_leaves_the_tables_files(cluster):
         main = db.create(secret, secret, idempotency_key=secret, **notes)
         main.append(secret, **notes)
         main.fork(secret, **notes)
+        db.label(secret, f"{secret} label", **notes)
+        db.set_attrs(secret, {secret: secret}, **notes)
         list(db.snapshots())
         sql(cluster.url, "ANALYZE")
         assert files_with_it()

@@ -21,6 +21,7 @@ TEXT = "".join(f"line {number} é😀\n" for number in range(6000))
 BYTES = bytes(number * number % 251 for number in range(20_000))
 TOKENS = [number * 7919 % 50_257 for number in range(3000)]
 MESSAGES = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": None, "b": [1.5]}]
+ATTRS = {"title": "Refund é", "stars": [1, None]}
 LONG_NAME = "long/" + "é" * 400
 RULE = {"keep_last": 50, "undo_window": timedelta(days=365_000)}
 
@@ -39,6 +40,12 @@ def fill(db):
     made["chat"] = db.chat("runs/1").append(MESSAGES)
     made["long"] = db.put(LONG_NAME, "")
     draft.delete()
+    db.label("notes/text", "live", at="v1", author="Zoë")
+    db.label("notes/text", "live")
+    db.protect_label("live", prefix="notes/")
+    db.set_attrs("runs/1", ATTRS)
+    db.put("erased", "")
+    db.erase("erased")
     list(db.snapshots())
     return {label: snapshot.id for label, snapshot in made.items()}
 

@@ -18,7 +18,16 @@ def unpacked(sample, name):
     return gzip.decompress((sample / f"{name}.gz").read_bytes())
 
 
-def check(location, ids):
+def check_format_2(db, ids):
+    assert [(move.snapshot, move.author) for move in db.moves("notes/text", "live")] == [
+        (ids["merge"], None),
+        (ids["base"], "Zoë"),
+    ]
+    assert db.protected_labels() == {"live": ["notes/"]}
+    assert (db.attrs("runs/1"), db.docs(where=stores.ATTRS)) == (stores.ATTRS, ["runs/1"])
+
+
+def check(location, ids, sample):
     theirs = stores.TEXT.replace("line 10 ", "LINE 10 ")
     with hropedb.connect(location, create=False) as db:
         assert db.docs() == ["bytes", stores.LONG_NAME, "notes/text", "runs/1", "tokens"]
@@ -42,7 +51,13 @@ def check(location, ids):
         assert db.retention() == {"notes/": hropedb.Retention(**stores.RULE)}
         assert db.verify().problems == []
 
+        if sample.name == "format-1":  # its first label and attribute make it format 2
+            db.label("notes/text", "live", at="v1", author="Zoë")
+            db.label("notes/text", "live")
+            db.protect_label("live", prefix="notes/")
+            db.set_attrs("runs/1", stores.ATTRS)
         assert db.gc().snapshots == 0
+        check_format_2(db, ids)
         assert db.restore("notes/text", "draft").read() == theirs
         assert main.write(stores.TEXT).fingerprint == base.fingerprint
 
@@ -52,11 +67,11 @@ def test_a_folder_opens(sample, tmp_path):
         (tmp_path / name).write_bytes(unpacked(sample, name))
     store = reference.Store(tmp_path)
     assert store.loose_nodes and store.packed_nodes
-    check(tmp_path, json.loads((sample / "ids.json").read_text())["folder"])
+    check(tmp_path, json.loads((sample / "ids.json").read_text())["folder"], sample)
 
 
 def test_a_postgresql_store_opens(sample, tmp_path):
     with postgres.empty_store(tmp_path) as url:
         with psycopg.connect(url) as connection:
             connection.execute(unpacked(sample, "postgres.sql"))
-        check(url, json.loads((sample / "ids.json").read_text())["postgres"])
+        check(url, json.loads((sample / "ids.json").read_text())["postgres"], sample)

@@ -1,21 +1,24 @@
 """The embedded backend: an LMDB environment and its journal, in a folder."""
 
+import os
 import weakref
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, suppress
 from functools import partial
+from io import FileIO
 from pathlib import Path
 from typing import TypeVar
 
 from hropedb.errors import AlreadyExistsError, InvalidInputError, NotFoundError, UnavailableError
+from hropedb.storage import failover
 from hropedb.storage.backend import Places, Reader, Writer
 from hropedb.storage.folder.copy import copy_store
-from hropedb.storage.folder.environment import Environment, registry, translate
+from hropedb.storage.folder.environment import COLLECTOR_LOCK_FILE, Environment, registry, translate
 from hropedb.storage.folder.files import DATA_FILE, NEW_DATA_FILE, Files, publish
 from hropedb.storage.folder.journal import JOURNAL_FILE, has_entries
 from hropedb.storage.folder.lookups import LookupCache
 from hropedb.storage.folder.tables import Tables
-from hropedb.storage.paths import user_path
+from hropedb.storage.paths import open_or_create, user_path
 
 T = TypeVar("T")
 
@@ -41,6 +44,7 @@ class FolderBackend:
         _make_folder(self._folder)
         self.catalog_location: object = self._folder / CATALOG_FILE
         self._lookups = LookupCache()
+        self._has_noted_origin = False
         self._shared: Environment | None = registry.acquire(self._folder)
         self._release = weakref.finalize(self, registry.release, self._shared)
         try:
@@ -64,7 +68,21 @@ class FolderBackend:
         return self._lookups.look_up(self._shared or self._environment, places, work)
 
     def write(self, work: Callable[[Writer], T], locks: Collection[str] = ()) -> T:
-        return self._environment.run(work, True)
+        if self._has_noted_origin:
+            return self._environment.run(work, True)
+
+        def first(writer: Writer) -> T:
+            failover.note_origin(writer, self._origin(), writer.last_position())
+            return work(writer)
+
+        result = self._environment.run(first, True)
+        self._has_noted_origin = True
+        return result
+
+    def _origin(self) -> bytes:
+        """When gc's lock file was made. Nothing writes to it, and no copy can keep that time."""
+        with FileIO(self._folder / COLLECTOR_LOCK_FILE, opener=open_or_create) as file:
+            return b"%d" % os.fstat(file.fileno()).st_ctime_ns
 
     def settle_log(self) -> None:
         """With one writer at a time, the log is always settled."""

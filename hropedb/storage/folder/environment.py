@@ -33,6 +33,8 @@ from hropedb.storage.paths import is_writable, open_or_create
 
 T = TypeVar("T")
 
+COLLECTOR_LOCK_FILE = "collector.lock"
+
 _WRITES_PER_READER_CHECK = 64
 _DAMAGE = (lmdb.CorruptedError, lmdb.PageNotFoundError, lmdb.InvalidError, lmdb.IncompatibleError)
 
@@ -239,7 +241,7 @@ class Environment:
 
     def collecting(self) -> FileIO:
         """Takes gc's lock. It is a plain file, so that Ctrl-C can't interrupt the unlocking."""
-        path = self.folder / "collector.lock"
+        path = self.folder / COLLECTOR_LOCK_FILE
         try:
             if not (path.exists() or is_writable(self.folder)):
                 return FileIO(os.devnull)  # no gc has ever run here, and none can

@@ -13,6 +13,7 @@ from hropedb.storage.backend import Places, Reader, Writer
 from hropedb.storage.postgres import locks as locking
 from hropedb.storage.postgres import schema
 from hropedb.storage.postgres.connection import NoAnswerError
+from hropedb.storage.postgres.origin import check_origin
 from hropedb.storage.postgres.pool import Pool, Server
 from hropedb.storage.postgres.reader import PostgresReader
 from hropedb.storage.postgres.session import BEGIN_READ, Session
@@ -40,13 +41,15 @@ class PostgresBackend:
             self.close()
             raise
 
-    def _run(self, work: Callable[[Session], T]) -> T:
+    def _run(self, work: Callable[[Session], T], uses_log: bool = False) -> T:
         """Tries again only when it is certain that nothing was committed."""
         retries = _RETRIES
         while True:
             with self._pool.connection() as connection:
                 session = Session(connection)
                 try:
+                    if uses_log:
+                        check_origin(connection)
                     return work(session)
                 except psycopg.Error as error:
                     is_lost = connection.closed or _is_fatal(error)
@@ -92,7 +95,7 @@ class PostgresBackend:
             return result
 
         swap = self._swaps.prepare(work, locks)
-        return swap.result if swap and self._send(swap) else self._run(transact)
+        return swap.result if swap and self._send(swap) else self._run(transact, uses_log=True)
 
     def _send(self, swap: Swap[T]) -> bool:
         """Whether it landed. If the link is lost, it is sent again on another."""
@@ -107,14 +110,14 @@ class PostgresBackend:
                 raise
 
         try:
-            return self._run(send)
+            return self._run(send, uses_log=True)
         except UnavailableError as error:
             if is_in_doubt:
                 raise UnavailableError(f"{error}; the write may have landed") from None
             raise
 
     def settle_log(self) -> None:
-        self._run(locking.settle)
+        self._run(locking.settle, uses_log=True)
 
     @contextmanager
     def collecting(self) -> Iterator[None]:
