@@ -12,6 +12,8 @@ from hropedb.catalog.search import Found, Search, UnlistedPrefixError, list_pref
 from hropedb.catalog.sqlite import SqliteFile
 from hropedb.storage.backend import Backend
 
+__all__ = ["Catalog", "Search"]
+
 T = TypeVar("T")
 
 

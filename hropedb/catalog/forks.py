@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 # Those transactions read the store and run migrations, so this hook must run before theirs. It does
 # if theirs are registered first.
+import hropedb.storage.folder  # noqa: F401
 import hropedb_migrations  # noqa: F401
 from hropedb.forking import register_at_fork
 from hropedb.storage.folder.shared_lock import SharedLock

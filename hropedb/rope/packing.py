@@ -75,6 +75,14 @@ class Batch:
     def __init__(self) -> None:
         self.pointer = with_finalizer(lib.hrope_batch_new(), lib.hrope_batch_free)
 
+    @staticmethod
+    def of(nodes: Iterable[RopeTree]) -> "Batch":
+        """Just those nodes, stored or not, without their children."""
+        batch = Batch()
+        for node in nodes:
+            check(lib.hrope_batch_add_root(batch.pointer, node.node))
+        return batch
+
     def __len__(self) -> int:
         return int(lib.hrope_batch_count(self.pointer))
 

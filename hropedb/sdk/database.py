@@ -51,8 +51,8 @@ def connect(
 ) -> "Database":
     """Opens a folder, a server's `http(s)://` URL, or a `postgresql://` URL.
 
-    `token` and `timeout`, in seconds, are for a server. Without `create`, a folder that holds no
-    store is an error.
+    `token` is for a server. `timeout` is the longest silence of a server or of PostgreSQL, in
+    seconds. Without `create`, a folder that holds no store is an error.
     """
     where = os.fspath(location)
     if where.startswith(("http://", "https://")):
@@ -61,7 +61,7 @@ def connect(
         return Database(RemoteService(where, token=token, timeout=timeout))
     from hropedb.versioning.store import open_store
 
-    return Database(open_store(where, create))
+    return Database(open_store(where, create, timeout))
 
 
 def _reach(

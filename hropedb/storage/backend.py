@@ -35,6 +35,7 @@ class Space(IntEnum):
     RETENTION = 4
     TOKENS = 5
     ORPHANS = 6
+    SUMMARIES = 8
     EXPIRING = 16
     DOCUMENT_ROWS = 20
     ATTRIBUTE_INDEX = 21
@@ -120,9 +121,9 @@ class Reader(Protocol):
     def values(self, space: Space, after: bytes, limit: int) -> list[tuple[bytes, bytes]]: ...
 
     def locate(
-        self, fingerprints: bytes, search: Search, held: Collection[int]
+        self, fingerprints: bytes, search: Search, held: Collection[int] | None
     ) -> Iterator[Location]:
-        """Looks up joined fingerprints. `held` are packs whose blobs need not be sent."""
+        """Looks up joined fingerprints. It sends no blob of a `held` pack, or of any if None."""
 
     def pack_numbers(self, loose: bool, after: int, limit: int) -> list[int]:
         """Oldest first. A committed pack's number is never reused, unless it was loose."""

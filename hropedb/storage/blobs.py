@@ -18,11 +18,12 @@ _HEADER_SIZE = 5
 
 
 class ZstdLevel(Enum):
-    """FAST for uploads, MEDIUM for merging loose packs, HIGH for gc."""
+    """FAST for uploads, MEDIUM for merging loose packs, and MEDIUM or above for gc."""
 
     FAST = 1
     MEDIUM = 2
-    HIGH = 16
+    HIGH = 9
+    HIGHEST = 16
 
 
 class _Codecs(threading.local):
@@ -36,7 +37,7 @@ class _Codecs(threading.local):
         import zstandard
 
         compressor = self._compressors.get(level) or zstandard.ZstdCompressor(level.value)
-        if level is not ZstdLevel.HIGH:  # whose tables take tens of megabytes
+        if level.value < ZstdLevel.HIGH.value:  # whose tables take tens of megabytes
             self._compressors[level] = compressor
         return compressor.compress(body)
 
@@ -60,7 +61,7 @@ def encode(body: bytes, level: ZstdLevel, final: bool = False) -> bytes:
     """Compresses a body, if that pays. `final` tells gc not to compress this pack again."""
     flags, payload = _FINAL * final, body
     # A cheaper pass goes first, so that no time is spent on what will not compress.
-    for attempt in (ZstdLevel.MEDIUM, level) if level is ZstdLevel.HIGH else (level,):
+    for attempt in (ZstdLevel.MEDIUM, level) if level.value >= ZstdLevel.HIGH.value else (level,):
         frame = _codecs.compress(body, attempt)
         if len(frame) > 0.97 * len(body):
             break
@@ -85,6 +86,14 @@ def decode(blob: bytes) -> PackBody:
     if blob[0] & _ZSTD:
         return PackBody(_codecs.decompress(memoryview(blob)[_HEADER_SIZE:]))
     return PackBody(blob[_HEADER_SIZE:])
+
+
+def body_size(blob: bytes) -> int:
+    """Of an intact pack, without decompressing it."""
+    import zstandard
+
+    payload = memoryview(blob)[_HEADER_SIZE:]
+    return zstandard.frame_content_size(payload) if blob[0] & _ZSTD else len(payload)
 
 
 def is_intact(blob: bytes) -> bool:

@@ -19,7 +19,9 @@ class _SharedReader:
     def __init__(self, reader: Reader) -> None:
         self._reader, self._lock = reader, threading.Lock()
 
-    def locate(self, wanted: bytes, search: Search, held: Collection[int]) -> Iterator[Location]:
+    def locate(
+        self, wanted: bytes, search: Search, held: Collection[int] | None
+    ) -> Iterator[Location]:
         with self._lock:
             return iter(list(self._reader.locate(wanted, search, held)))
 

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Collection, Iterable
-from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,7 +11,7 @@ from hropedb.rope.calls import FINGERPRINT_SIZE
 from hropedb.rope.packing import Batch, PackBody, new_cache, pack_few, which_found
 from hropedb.rope.tree import RopeTree, Source
 from hropedb.storage import blobs
-from hropedb.storage.backend import PACKING, Backend, Location, NewPack, Reader, Search, Writer
+from hropedb.storage.backend import Backend, Location, NewPack, Reader, Search, Writer
 from hropedb.storage.blobs import ZstdLevel
 
 NODE_CACHE_BYTES = 64 << 20
@@ -23,9 +22,6 @@ LOOSE_BYTES = 64 << 10
 
 _UNCHECKED_NODES = 16  # so few cost less to write than to look for; packing drops the repeats
 _CACHED_WRITE_BYTES = 4 << 20
-_LOOSE_PACKS_LEFT = 128
-_HISTORY_PACK_BYTES = 192 << 10  # a read that misses the caches decompresses this much
-_PACKING_STEP_BYTES = 2 << 20
 
 Mapper = Callable[[Callable[[Any], NewPack], list[Any]], Iterable[NewPack]]
 
@@ -129,7 +125,7 @@ class Nodes:
         while self._packs_bytes > self._pack_cache_bytes or len(self._packs) > self._max_packs:
             self._packs_bytes -= self._packs.pop(next(iter(self._packs))).memory_bytes
 
-    def _without_stored(
+    def without_stored(
         self, reader: Reader, batch: Batch, search: Search
     ) -> tuple[Batch, set[int]]:
         """The nodes that the store lacks, and the packs that hold the others.
@@ -153,7 +149,7 @@ class Nodes:
 
         `each` is `map`, or that of a `HelperThread` that is to do the compressing.
         """
-        fresh, relied_on = self._without_stored(reader, batch, Search.PACKED)
+        fresh, relied_on = self.without_stored(reader, batch, Search.PACKED)
         return Prepared(batch, self._packs_of(fresh, each), relied_on)
 
     def add_prepared(self, writer: Writer, parts: list[Prepared]) -> list[int]:
@@ -169,7 +165,7 @@ class Nodes:
         batch.add_tree(tree)
         if batch.size_bytes <= _CACHED_WRITE_BYTES:
             batch.copy_to(self._cache)  # so that the next version can be compared with this one
-        batch, _ = self._without_stored(writer, batch, Search.ALL)
+        batch, _ = self.without_stored(writer, batch, Search.ALL)
         return self._add(writer, list(self._packs_of(batch)))
 
     def _add(self, writer: Writer, packs: list[NewPack]) -> list[int]:
@@ -183,38 +179,6 @@ class Nodes:
             batch.copy_to(self._cache)  # the next edit will most likely be near this one
             return [_loose_pack(*bodies[0])]
         return each(_quick_pack, bodies)
-
-    def pack_loose(self, backend: Backend) -> None:
-        """Merges loose packs until few are left. A read may have to scan them all."""
-
-        def step(writer: Writer) -> bool:
-            self.pack_loose_step(writer)
-            return len(writer.pack_numbers(True, 0, _LOOSE_PACKS_LEFT)) == _LOOSE_PACKS_LEFT
-
-        while backend.write(step, [PACKING]):
-            pass
-
-    def pack_loose_step(self, writer: Writer) -> int | None:
-        """Merges the oldest loose packs, under the PACKING lock. Returns the last one's number."""
-        batch, last, size = Batch(), None, 0
-        for last in writer.pack_numbers(True, 0, 1024):
-            blob = writer.pack(last)
-            if blob is None:
-                continue
-            # A damaged one is kept under another number, for verify to name and gc to judge.
-            if not blobs.is_intact(blob):
-                writer.add_packs([NewPack(blob, b"", loose=False)])
-            with suppress(CorruptionError):
-                batch.add_pack(blobs.decode(blob))
-            writer.drop_pack(last, None)
-            if (size := size + len(blob)) > _PACKING_STEP_BYTES:
-                break
-        fresh, _ = self._without_stored(writer, batch, Search.PACKED)
-        bodies = fresh.bodies(_HISTORY_PACK_BYTES)
-        writer.add_packs(
-            [NewPack(blobs.encode(b, ZstdLevel.MEDIUM), names, False) for b, names in bodies]
-        )
-        return last
 
 
 def _loose_pack(body: bytes, fingerprints: bytes) -> NewPack:
@@ -234,12 +198,3 @@ def quick_packs(batch: Batch) -> Iterable[NewPack]:
 def is_full_size(body_bytes: int) -> bool:
     """Whether a body is of the size that a large write is cut into."""
     return 0.9 * PACK_BYTES < body_bytes < 1.1 * PACK_BYTES
-
-
-def repack(batch: Batch, level: ZstdLevel) -> list[NewPack]:
-    """Puts versions of the same regions into one compression window, sorted by tree level."""
-    batch.group_by_level()
-    return [
-        NewPack(blobs.encode(body, level, final=level is ZstdLevel.HIGH), fingerprints, loose=False)
-        for body, fingerprints in batch.bodies(blobs.MAX_BODY_BYTES - (1 << 20))
-    ]

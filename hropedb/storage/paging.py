@@ -71,5 +71,5 @@ def values(read: Read[tuple[bytes, bytes]], space: Space) -> Iterator[list[tuple
     return pages(read, lambda r, at: r.values(space, at, PAGE_SIZE), b"", lambda item: item[0])
 
 
-def pack_numbers(read: Read[int], loose: bool) -> Iterator[int]:
-    return _items(pages(read, lambda r, at: r.pack_numbers(loose, at, PAGE_SIZE), 0, int))
+def pack_numbers(read: Read[int], loose: bool, after: int = 0) -> Iterator[int]:
+    return _items(pages(read, lambda r, at: r.pack_numbers(loose, at, PAGE_SIZE), after, int))

@@ -1,39 +1,39 @@
 """Which nodes a store has, and which of them a root reaches.
 
 Following roots through the packs would decompress the same pack again and again. So a scan reads
-each pack once, in order, and notes every node's children. Walks then run over those notes, and go
-to the store only for nodes that the scan did not see.
+each pack once, in order, into a graph of the nodes. Marking then runs over that graph, and goes to
+the store only for nodes that the scan did not see.
 """
 
-from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from array import array
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
-from typing import NamedTuple, Self
+from itertools import compress
+from typing import Any, NamedTuple, Self
 
 from hropedb.errors import CorruptionError
-from hropedb.rope.calls import split_fingerprints
+from hropedb.rope.calls import FINGERPRINT_SIZE, split_fingerprints
+from hropedb.rope.graph import COMPLETE, LOST, Graph, Ids
 from hropedb.rope.packing import Batch
-from hropedb.rope.tree import RopeTree, Source
 from hropedb.storage import blobs, paging
 from hropedb.storage.backend import Backend, Reader, Search
 from hropedb.storage.nodes import Nodes
-from hropedb.storage.scratch import Scratch
+from hropedb.storage.records import Record
+from hropedb.storage.scratch import Scratch, zeroed_buffer
 
-_LEAF, _INNER = b"\0", b"\1"
 
-
-class ScannedPack(NamedTuple):
-    """A pack, with the nodes that could be decoded from it."""
-
+class PackInfo(NamedTuple):
     number: int
-    nodes: Batch
+    node_count: int
     stored_bytes: int
     body_bytes: int
     is_intact: bool
     is_final: bool
 
 
-def _read_pack(reader: Reader, number: int) -> ScannedPack | None:
+def read_pack(reader: Reader, number: int) -> tuple[PackInfo, Batch] | None:
+    """With the nodes that could be decoded from it. None if there is no such pack."""
     blob = reader.pack(number)
     if blob is None:
         return None
@@ -41,19 +41,15 @@ def _read_pack(reader: Reader, number: int) -> ScannedPack | None:
     with suppress(CorruptionError):
         body = blobs.decode(blob)
         body_bytes, is_intact = body.size_bytes, not nodes.add_pack(body) and blobs.is_intact(blob)
-    return ScannedPack(
-        number, nodes, len(blob), body_bytes, is_intact, is_intact and blobs.is_final(blob)
-    )
+    is_final = is_intact and blobs.is_final(blob)
+    return PackInfo(number, len(nodes), len(blob), body_bytes, is_intact, is_final), nodes
 
 
-def find_indexed(reader: Reader, pack: ScannedPack) -> list[bool]:
-    """For each node of an intact pack, whether the index leads to it. A loose pack has none."""
-    indexed = [False] * len(pack.nodes)
-    for location in reader.locate(pack.nodes.fingerprints(), Search.PACKED, [pack.number]):
-        if location.pack == pack.number:
-            for i, slot in zip(location.hints[::2], location.hints[1::2], strict=True):
-                indexed[i] |= i == slot
-    return indexed
+def read_packs(backend: Backend, numbers: Iterable[int]) -> Iterator[tuple[PackInfo, Batch]]:
+    """Skips those that have gone."""
+    for number in numbers:
+        if pack := backend.peek(partial(read_pack, number=number)):
+            yield pack
 
 
 def list_packs(backend: Backend, with_loose: bool) -> list[int]:
@@ -61,57 +57,79 @@ def list_packs(backend: Backend, with_loose: bool) -> list[int]:
     return [number for loose in kinds for number in paging.pack_numbers(backend.read, loose)]
 
 
-def read_packs(backend: Backend, numbers: list[int]) -> Iterator[ScannedPack]:
-    """Passes over those that have gone."""
-    for number in numbers:
-        if pack := backend.read(partial(_read_pack, number=number)):
-            yield pack
+def find_indexed(reader: Reader, number: int, fingerprints: bytes) -> list[bool]:
+    """For each node of an intact pack, whether the index leads to it. A loose pack has none."""
+    indexed = [False] * (len(fingerprints) // FINGERPRINT_SIZE)
+    for location in reader.locate(fingerprints, Search.PACKED, None):
+        if location.pack == number:
+            for i, slot in zip(location.hints[::2], location.hints[1::2], strict=True):
+                indexed[i] |= i == slot
+    return indexed
 
 
-def _describe(node: RopeTree) -> bytes:
-    return _INNER + node.child_fingerprints() if node.level else _LEAF + node.size_bytes.to_bytes(2)
+def roots_of(records: Iterable[Record]) -> bytes:
+    return bytes.fromhex("".join(record.fingerprint for record in records))
 
 
 class Reachability:
-    def __init__(self) -> None:
-        self._files = ExitStack()
-        self._seen = self._files.enter_context(Scratch())
-        self._reached = self._files.enter_context(Scratch())
+    def __init__(self, is_old: Callable[[int], bool] | None = None) -> None:
+        """Marking stops at the nodes of packs for which `is_old` holds."""
+        self.graph = Graph(zeroed_buffer)
+        self._is_old = is_old
+        self._ids = Scratch()
+        self._faults: dict[bytes, str] = {}
         self._nodes = Nodes(8 << 20)  # its own, since the store's cache proves nothing
-        self.leaf_bytes = 0
-        """The size of the distinct leaves reached so far."""
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._files.close()
+        self._ids.close()
+        del self.graph  # whose temporary files a traceback would otherwise keep
 
-    def note(self, nodes: Batch) -> None:
-        for node in nodes:
-            self._seen.put(node.fingerprint, _describe(node))
+    def scan(self, backend: Backend, numbers: Iterable[int]) -> list[PackInfo]:
+        """Adds the nodes of those packs to the graph."""
+        packs = []
+        for pack, nodes in read_packs(backend, numbers):
+            if self._is_old:
+                backend.peek(partial(self._flag_old, fingerprints=nodes.fingerprints()))
+            self._ids.put(pack.number.to_bytes(8), self.graph.add(nodes).tobytes())
+            packs.append(pack)
+        return packs
 
-    def source(self, reader: Reader) -> Source:
-        return self._nodes.source(reader)
+    def ids(self, pack: PackInfo) -> Ids:
+        """Of the nodes of a pack that has been scanned."""
+        return array("I", self._ids.get(pack.number.to_bytes(8)) or b"")
 
-    def is_reached(self, fingerprint: bytes) -> bool:
-        return fingerprint in self._reached
+    def mark(self, read: paging.Read[Any], roots: bytes) -> str:
+        """Marks the trees of the joined fingerprints. Returns what is wrong with one, or ""."""
+        while True:
+            unseen, lost = self.graph.mark(roots)
+            if not unseen:
+                return self._faults.get(lost, f"node {lost.hex()} is too deep") if lost else ""
+            read(partial(self._load, fingerprints=unseen))
 
-    def reach(self, source: Source, fingerprint: bytes) -> str:
-        """Marks a node and all below it. Returns what is wrong with that tree, or "" if nothing."""
-        known = self._reached.get(fingerprint)
-        if known is not None:
-            return known.decode()
-        fault = ""
+    def _flag_old(self, reader: Reader, fingerprints: bytes) -> list[bytes]:
+        """Returns the others."""
+        names, is_new = split_fingerprints(fingerprints), [True] * len(fingerprints)
+        if self._is_old:
+            for location in reader.locate(fingerprints, Search.PACKED, None):
+                for i in location.hints[::2] if self._is_old(location.pack) else ():
+                    is_new[i] = False
+            self.graph.flag(b"".join(compress(names, (not new for new in is_new))), COMPLETE)
+        return list(compress(names, is_new))
+
+    def _load(self, reader: Reader, fingerprints: bytes) -> list[None]:
+        wanted, source = self._flag_old(reader, fingerprints), self._nodes.source(reader)
         try:
-            description = self._seen.get(fingerprint) or _describe(source.load(fingerprint))
-        except CorruptionError as error:
-            fault = str(error)
-        else:
-            if description.startswith(_LEAF):
-                self.leaf_bytes += int.from_bytes(description[1:])
-            else:
-                for child in split_fingerprints(description[1:]):
-                    fault = self.reach(source, child) or fault
-        self._reached.put(fingerprint, fault.encode())
-        return fault
+            found = source.load_many(wanted) if wanted else []
+        except CorruptionError:
+            found = []
+            for fingerprint in wanted:
+                try:
+                    found.append(source.load(fingerprint))
+                except CorruptionError as error:
+                    self._faults[fingerprint] = str(error)
+                    self.graph.flag(fingerprint, LOST)
+        self.graph.add(Batch.of(found))
+        return []

@@ -1,7 +1,8 @@
 """A dictionary that spills to a temporary file, for walks over a whole store."""
 
+import mmap
 from hashlib import sha256
-from tempfile import NamedTemporaryFile
+from tempfile import NamedTemporaryFile, TemporaryFile
 from typing import Self
 
 import lmdb
@@ -11,6 +12,20 @@ from hropedb.errors import UnavailableError
 IN_MEMORY_BYTES = 24 << 20
 _ITEM_OVERHEAD = 160
 _ITEMS_PER_COMMIT = 2000  # each may dirty a page, which LMDB holds in memory until then
+
+
+def zeroed_buffer(size_bytes: int) -> bytearray | mmap.mmap:
+    """A large one is a nameless file, whose pages are the system's cache and not our heap."""
+    if size_bytes <= IN_MEMORY_BYTES // 2:
+        return bytearray(size_bytes)
+    try:
+        with TemporaryFile() as file:
+            for at in range(0, size_bytes, 1 << 20):  # a hole would be SIGBUS on a full disk
+                file.write(bytes(min(size_bytes - at, 1 << 20)))
+            file.flush()
+            return mmap.mmap(file.fileno(), size_bytes)
+    except OSError as error:
+        raise UnavailableError(f"can't write a temporary file: {error}") from None
 
 
 def _short(key: bytes) -> bytes:
@@ -55,6 +70,9 @@ class Scratch:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         if self._file:
             self._file.close()
 

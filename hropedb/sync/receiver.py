@@ -5,12 +5,11 @@ by a pin whose key follows from the document and the fingerprint. So any later s
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from hashlib import sha256
 
 from hropedb import limits
-from hropedb.errors import AccessError, HropeError, InvalidInputError, NotFoundError
+from hropedb.errors import AccessError, InvalidInputError, NotFoundError
 from hropedb.protocol.checks import check_count, check_label
 from hropedb.protocol.operations import Caller, Write
 from hropedb.rope.content import Kind, mixed_kinds
@@ -85,8 +84,7 @@ class StorePeer(Sender):
                     self._draft_pin(part.doc, part.fingerprint).release()
             raise
         if wants_packing:
-            with suppress(HropeError, MemoryError):  # the next write tries again
-                nodes.pack_loose(backend)
+            self._store.packer.request()
 
     def move(self, lease: bytes, heads: list[Head], backfilled: list[str]) -> list[str | None]:
         docs = {head.doc for head in bounded(heads)}
@@ -103,9 +101,10 @@ class StorePeer(Sender):
                 if not fault and current.snapshot != head.snapshot:
                     fault = _move(writer, head, self._caller)
                 outcomes.append(fault)
-            for name in docs.intersection(backfilled):
+            refused = [head.doc for head, fault in zip(heads, outcomes, strict=True) if fault]
+            for name in docs.intersection([*backfilled, *refused]):
                 if doc := writer.document(name):
-                    writer.log_prune(doc, now_us())  # makes the catalog read the document again
+                    writer.log_prune(doc, now_us())  # makes the catalog and gc read it again
             return outcomes
 
         return self._store.backend.write(work, docs)

@@ -16,6 +16,7 @@ from hropedb.rope.content import FLAT_TYPES, Flat, Kind, check_cast, check_kind,
 from hropedb.rope.tree import RopeTree
 from hropedb.storage.backend import Backend, Writer
 from hropedb.storage.nodes import Nodes
+from hropedb.storage.packer import Packer
 from hropedb.storage.records import Record
 from hropedb.storage.upload import Staged, Upload
 from hropedb.versioning.apply import Applier, choose_kind
@@ -110,7 +111,8 @@ class _Queue:
 class Committer:
     """Requests wait in queues, and a group from the head of one shares a transaction."""
 
-    def __init__(self, backend: Backend, nodes: Nodes) -> None:
+    def __init__(self, backend: Backend, nodes: Nodes, packer: Packer | None = None) -> None:
+        self._packer = packer or Packer(backend, nodes)
         self._backend, self._nodes, self._bases = backend, nodes, Bases()
         self.reset_after_fork()
         forking.watch(self)
@@ -231,9 +233,7 @@ class Committer:
         for request, outcome in zip(group, outcomes, strict=True):
             request.outcome = outcome
         if wants_packing:
-            # The commit has landed whatever happens here, and the next one tries again.
-            with suppress(HropeError, MemoryError):
-                self._nodes.pack_loose(self._backend)
+            self._packer.request()
         return True
 
 

@@ -1,27 +1,42 @@
-"""Walks over a whole store that change nothing: verify and stats."""
+"""verify, which reads a whole store, and stats, which reads as little of it as it can."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import islice
+from weakref import WeakKeyDictionary
 
-from hropedb.errors import CorruptionError
+from hropedb.errors import CorruptionError, HropeError
 from hropedb.protocol.service import Problem, Stats, VerifyReport
-from hropedb.storage import log, paging
+from hropedb.rope.graph import COMPLETE, REACHED
+from hropedb.rope.packing import Batch
+from hropedb.storage import changes, generations, log, paging, pins
 from hropedb.storage.backend import Backend, Reader, Space
 from hropedb.storage.reachability import (
+    PackInfo,
     Reachability,
-    ScannedPack,
     find_indexed,
     list_packs,
     read_packs,
+    roots_of,
 )
 from hropedb.storage.records import Document
+from hropedb.versioning import summaries
+from hropedb.versioning.summaries import Counts
+
+_last_count: WeakKeyDictionary[Backend, tuple[int, Counts, int]] = WeakKeyDictionary()
 
 
 def verify(backend: Backend) -> VerifyReport:
     with backend.collecting(), Reachability() as reachability:
-        return _Verifier(backend, reachability).run()
+        report = _Verifier(backend, reachability).run()
+        if report.problems:
+            with suppress(
+                HropeError
+            ):  # so that the next gc reads every pack, and mends what it can
+                backend.write(partial(generations.save, old=None))
+        return report
 
 
 class _Verifier:
@@ -40,8 +55,10 @@ class _Verifier:
     def run(self) -> VerifyReport:
         read = self._backend.read
         with self._noting():
-            for pack in read_packs(self._backend, list_packs(self._backend, with_loose=True)):
-                read(partial(self._check_pack, pack=pack))
+            for pack, nodes in read_packs(
+                self._backend, list_packs(self._backend, with_loose=True)
+            ):
+                read(partial(self._check_pack, pack=pack, nodes=nodes))
             for doc in paging.documents(read):
                 for keys in paging.snapshot_keys(read, doc):
                     read(partial(self._check_snapshots, doc=doc, keys=keys))
@@ -56,23 +73,22 @@ class _Verifier:
         problems = [Problem(fault, snapshots) for fault, snapshots in self._faults.items()]
         return VerifyReport(self._snapshots, self._nodes, problems)
 
-    def _check_pack(self, reader: Reader, pack: ScannedPack) -> None:
+    def _check_pack(self, reader: Reader, pack: PackInfo, nodes: Batch) -> None:
         """Notes only the nodes that a read would find, so that a hole in the index shows too."""
-        self._nodes += len(pack.nodes)
+        self._nodes += len(nodes)
         if not pack.is_intact:
             self._faults[f"pack {pack.number} is damaged"] += ()
         else:
-            self._reachability.note(pack.nodes.select(find_indexed(reader, pack)))
+            indexed = find_indexed(reader, pack.number, nodes.fingerprints())
+            self._reachability.graph.add(nodes.select(indexed))
 
     def _check_snapshots(self, reader: Reader, doc: Document, keys: list[str]) -> None:
-        source = self._reachability.source(reader)
+        mark = partial(self._reachability.mark, paging.within(reader))
         for key in keys:
             self._snapshots += 1
             with self._noting((doc.name, key)):
                 record = reader.snapshot(doc, key)
-                if record and (
-                    fault := self._reachability.reach(source, bytes.fromhex(record.fingerprint))
-                ):
+                if record and (fault := mark(roots_of([record]))):
                     self._faults[fault].append((doc.name, record.id))
 
     def _check_refs(self, reader: Reader, doc: Document) -> None:
@@ -83,31 +99,56 @@ class _Verifier:
 
 
 def stats(backend: Backend, prefix: str, wanted: Callable[[str], bool] = bool) -> Stats:
-    counts = Counter[str]()
+    if prefix or wanted is not bool:
+        docs = (doc for doc in paging.documents(backend.read, prefix) if wanted(doc.name))
+        counts, unique_bytes = _count(backend, docs, [] if prefix else list_packs(backend, True))
+    else:
+        counts, unique_bytes = _count_store(backend)
+    disk_bytes = None if prefix else backend.disk_bytes()
+    return Stats(**counts._asdict(), unique_bytes=unique_bytes, disk_bytes=disk_bytes)
 
-    def count(reader: Reader, doc: Document, keys: list[str]) -> None:
-        source = reachability.source(reader)
-        for record in filter(None, (reader.snapshot(doc, key) for key in keys)):
-            counts.update(snapshots=1, logical=record.size_bytes)
-            reachability.reach(source, bytes.fromhex(record.fingerprint))
 
-    with Reachability() as reachability:
-        for pack in read_packs(backend, [] if prefix else list_packs(backend, with_loose=True)):
-            reachability.note(pack.nodes)
-        for doc in paging.documents(backend.read, prefix):
-            if not wanted(doc.name):
-                continue
-            counts["documents"] += doc.kind is not None
-            refs = paging.refs(backend.read, doc)
-            counts.update("tags" if ref.is_tag else "branches" for ref in refs if ref.snapshot)
-            for keys in paging.snapshot_keys(backend.read, doc):
-                backend.read(partial(count, doc=doc, keys=keys))
-    return Stats(
-        documents=counts["documents"],
-        branches=counts["branches"],
-        tags=counts["tags"],
-        snapshots=counts["snapshots"],
-        logical_bytes=counts["logical"],
-        unique_bytes=reachability.leaf_bytes,
-        disk_bytes=None if prefix else backend.disk_bytes(),
-    )
+def _count_store(backend: Backend) -> tuple[Counts, int]:
+    """From the last answer if nothing has changed, or else from what the last gc left."""
+    position, known = changes.current_position(backend), _last_count.pop(backend, None)
+    is_syncing = any(pin.docs for pin in backend.read(pins.all_pins))  # which it logs only later
+    if known and known[0] == position and not is_syncing:
+        result = known[1:]
+    elif (unique_bytes := _unique_bytes(backend)) is not None and (
+        counts := summaries.totals(backend)
+    ):
+        result = counts, unique_bytes
+    else:
+        result = _count(backend, paging.documents(backend.read), list_packs(backend, True))
+    if not is_syncing:
+        _last_count[backend] = position, *result
+    return result
+
+
+def _unique_bytes(backend: Backend) -> int | None:
+    """None if the old packs would have to be read."""
+    if not (old := backend.read(generations.load)):
+        return None
+    young = old.young(backend, with_loose=True)
+    with generations.mark_young(backend, old, young, REACHED | COMPLETE) as marked:
+        if marked and backend.read(generations.load) == old:
+            return old.leaf_bytes + int(marked[0].graph.totals.reached_leaf_bytes)
+    return None
+
+
+def _count(backend: Backend, docs: Iterator[Document], packs: list[int]) -> tuple[Counts, int]:
+    """Reads those packs first, and any others only for the nodes that it needs."""
+
+    def count_refs(reader: Reader, page: list[Document]) -> list[Counts]:
+        return [summaries.count_refs(reader, doc) for doc in page]
+
+    counts = Counts()
+    with Reachability() as marks:
+        marks.scan(backend, packs)
+        while page := list(islice(docs, paging.PAGE_SIZE)):
+            each = backend.read(partial(count_refs, page=page))
+            counts = counts.plus(Counts(*map(sum, zip(*each, strict=True))))
+            for records in changes.all_records(backend, page):
+                counts = counts.plus(summaries.count_snapshots(records))
+                marks.mark(backend.read, roots_of(records))
+        return counts, marks.graph.totals.reached_leaf_bytes

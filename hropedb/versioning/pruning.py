@@ -5,27 +5,23 @@ deletion left behind within the undo window. Each keeps its whole history, or as
 the document's rule says.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 
 from hropedb.errors import CorruptionError
-from hropedb.protocol.service import GcReport, Retention
-from hropedb.storage import collector, log, paging, pins
-from hropedb.storage.backend import Backend, Reader, Writer
-from hropedb.storage.nodes import Nodes
-from hropedb.storage.records import NO_NOTE, Document, Ref, now_us
+from hropedb.protocol.service import Retention
+from hropedb.storage import log, paging, pins
+from hropedb.storage.backend import Backend, Reader, Space, Writer
+from hropedb.storage.records import NO_NOTE, Document, Record, Ref, now_us
 from hropedb.storage.scratch import Scratch
 from hropedb.versioning import (
     attributes,
     document_rows,
     erasing,
-    expiring,
     feed,
-    idempotency,
     labels,
-    orphans,
 )
 from hropedb.versioning.ancestry import Walk
 from hropedb.versioning.expiry import prepare_to_expire
@@ -34,24 +30,11 @@ from hropedb.versioning.retention import (
     DEFAULT_UNDO_WINDOW,
     MICROSECOND,
     RECORDING_AUTHOR,
-    load_rules,
     rule_for,
 )
 
 _KEPT, _KEPT_WITH_ANCESTORS = b"k", b"a"
-
-
-def collect_garbage(backend: Backend, nodes: Nodes, dry_run: bool) -> GcReport:
-    with backend.collecting(), Scratch() as doomed:
-        log.check(backend)
-        pruner = _Pruner(backend, dry_run, doomed)
-        pruner.run()
-        if not dry_run:
-            idempotency.drop_expired(backend)
-            expiring.drop_expired(backend)
-            orphans.forget_dropped(backend)
-        freed = collector.collect(backend, nodes, dry_run, pruner.is_doomed)
-    return GcReport(pruner.branches, pruner.snapshots, freed.nodes, freed.size_bytes)
+_PRUNES_DONE = b"prunes expired"
 
 
 class _Survivors:
@@ -129,24 +112,36 @@ class _Survivors:
                 reader.snapshot(self.doc, key)
 
 
-class _Pruner:
+class Pruner:
     """Applies the rules a document at a time. In a dry run it only notes what it would drop."""
 
-    def __init__(self, backend: Backend, dry_run: bool, doomed: Scratch) -> None:
-        self._backend, self._dry_run, self._doomed = backend, dry_run, doomed
-        self._rules = backend.read(load_rules)
+    def __init__(
+        self,
+        backend: Backend,
+        rules: dict[str, Retention],
+        dry_run: bool,
+        doomed: Scratch,
+        check: Callable[[], None],
+    ) -> None:
+        """`check` runs before a snapshot or a document is dropped."""
+        self._backend, self._rules, self._check = backend, rules, check
+        self._dry_run, self._doomed = dry_run, doomed
+        self._was_held_up = self._has_dropped_document = False
         self.branches = self.snapshots = 0
 
-    def is_doomed(self, key: str) -> bool:
-        return key.encode() in self._doomed
+    @property
+    def has_logged(self) -> bool:
+        return bool(self.branches or self.snapshots or self._has_dropped_document)
 
-    def run(self) -> None:
-        self._backend.settle_log()
-        for doc in paging.documents(self._backend.read):
-            with Scratch() as marks:
-                self._prune(doc, marks)
-        if not self._dry_run:
-            self._forget_prunes()
+    def is_doomed(self, record: Record) -> bool:
+        return record.id[:32].encode() in self._doomed
+
+    def prune(self, doc: Document) -> bool:
+        """False if a pin kept it from dropping something."""
+        self._was_held_up = False
+        with Scratch() as marks:
+            self._prune(doc, marks)
+        return not self._was_held_up
 
     def _prune(self, doc: Document, marks: Scratch) -> None:
         rule = rule_for(self._rules, doc.name)
@@ -163,7 +158,7 @@ class _Pruner:
         for keys in paging.snapshot_keys(self._backend.read, doc):
             self._drop_snapshots(survivors, [key for key in keys if key not in survivors])
         if doc.kind is None and not self._dry_run:
-            self._backend.write(partial(_forget_if_bare, doc=doc), [doc.name])
+            self._forget_if_bare(doc)
 
     def _expire_branches(self, survivors: _Survivors) -> None:
         doc = survivors.doc
@@ -189,6 +184,7 @@ class _Pruner:
 
         def drop(writer: Writer) -> int:
             if pins.is_document_pinned(writer, doc.name):
+                self._was_held_up = True
                 return 0
             survivors.mark(writer)
             if dead := [key for key in keys if key not in survivors]:
@@ -202,6 +198,7 @@ class _Pruner:
             for key in keys:
                 self._doomed.put(key.encode())
         elif keys:
+            self._check()
             self.snapshots += self._backend.write(drop, [doc.name])
 
     def _forget_moves(self, survivors: _Survivors) -> None:
@@ -224,15 +221,36 @@ class _Pruner:
                 )
                 self._forget(expired, [doc.name])
 
-    def _forget_prunes(self) -> None:
-        before_us = now_us() - DEFAULT_UNDO_WINDOW // MICROSECOND
-        for page in paging.changes(self._backend.read, 0):
-            old = [move for move in page if move.time_us < before_us]
+    def _forget_if_bare(self, doc: Document) -> None:
+        def is_bare(reader: Reader) -> bool:
+            return reader.document(doc.name) == doc and not reader.refs(doc, "", 1)
+
+        def forget(writer: Writer) -> None:
+            if pins.is_document_pinned(writer, doc.name):  # a sync is filling it
+                self._was_held_up = True
+            elif is_bare(writer):
+                erasing.drop_document(writer, doc)
+                writer.log_prune(doc, now_us())
+
+        if self._backend.read(is_bare):
+            self._check()
+            self._has_dropped_document = True
+            self._backend.write(forget, [doc.name])
+
+    def forget_prunes(self) -> None:
+        """Drops old "prune" entries from the log. It goes on from where the last gc stopped."""
+        before_us, backend = now_us() - DEFAULT_UNDO_WINDOW // MICROSECOND, self._backend
+        done = start = int(backend.read(lambda r: r.value(Space.SETTINGS, _PRUNES_DONE)) or 0)
+        for page in paging.changes(backend.read, start):
+            old = list(takewhile(lambda move: move.time_us < before_us, page))
             if prunes := [move for move in old if move.action == "prune"]:
-                self._backend.write(partial(feed.expire_purges, entries=prunes))
+                backend.write(partial(feed.expire_purges, entries=prunes))
                 self._forget([move.position for move in prunes], [])
-            if not old:
-                return
+            done = old[-1].position if old else done
+            if len(old) < len(page):
+                break
+        if done > start:
+            backend.write(lambda w: w.set_value(Space.SETTINGS, _PRUNES_DONE, b"%d" % done))
 
     def _forget(self, positions: Sequence[int], locks: list[str]) -> None:
         """`positions` are in order, so that an interruption leaves no gap in a ref's moves."""
@@ -245,10 +263,3 @@ class _Pruner:
             self._backend.write(
                 partial(forget, page=positions[start : start + paging.PAGE_SIZE]), locks
             )
-
-
-def _forget_if_bare(writer: Writer, doc: Document) -> None:
-    is_bare = writer.document(doc.name) == doc and not writer.refs(doc, "", 1)
-    if is_bare and not pins.is_document_pinned(writer, doc.name):  # else a sync is filling it
-        erasing.drop_document(writer, doc)
-        writer.log_prune(doc, now_us())

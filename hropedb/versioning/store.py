@@ -43,6 +43,7 @@ from hropedb.storage import open_backend
 from hropedb.storage.backend import Backend, Reader
 from hropedb.storage.bounded_cache import BoundedCache
 from hropedb.storage.nodes import Nodes
+from hropedb.storage.packer import Packer
 from hropedb.storage.paths import user_path
 from hropedb.storage.records import Document, Move, Record, Ref
 from hropedb.versioning import attributes, authorship, chats, erasing, feed, protected_labels
@@ -62,8 +63,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-def open_store(location: str, create: bool = True) -> "Store":
-    return Store(open_backend(location, create))
+def open_store(location: str, create: bool = True, timeout_seconds: float = 60) -> "Store":
+    return Store(open_backend(location, create, timeout_seconds))
 
 
 def _page_size(limit: int) -> int:
@@ -104,6 +105,7 @@ class Store:
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self.nodes = Nodes()
+        self.packer = Packer(backend, self.nodes)
         self._reads = Reads(backend, self.nodes)
         self._ref_lists = RefLists(may_remember=backend.single_writer)
         self._first_pages = BoundedCache[object, tuple[int, list[str]]](256)
@@ -112,7 +114,7 @@ class Store:
     def committer(self) -> "Committer":
         from hropedb.versioning.commit import Committer
 
-        return Committer(self.backend, self.nodes)
+        return Committer(self.backend, self.nodes, self.packer)
 
     @forking.lazy
     def _catalog(self) -> "Catalog":
@@ -401,7 +403,7 @@ class Store:
         return self.backend.read(lambda reader: feed.read_changes(reader, *asked))
 
     def search(self, query: Query, cursor: str | None = None, limit: int = 100) -> Page[Record]:
-        from hropedb.catalog.search import Search
+        from hropedb.catalog import Search
 
         if query.doc is not None:
             check_name(query.doc)
@@ -443,9 +445,9 @@ class Store:
         return verify(self.backend)
 
     def gc(self, dry_run: bool = False) -> GcReport:
-        from hropedb.versioning.pruning import collect_garbage
+        from hropedb.versioning.gc import collect_garbage
 
-        return collect_garbage(self.backend, self.nodes, dry_run)
+        return collect_garbage(self.backend, self.packer, dry_run)
 
     def compact(self) -> None:
         feed.blank_purged_names(self.backend)
@@ -455,6 +457,7 @@ class Store:
         self.backend.backup(user_path(folder))
 
     def close(self) -> None:
+        self.packer.wait()
         if "_catalog" in vars(self):
             self._catalog.close()
         self.backend.close()

@@ -76,6 +76,10 @@ bool hrope_batch_add_rope(hrope_batch *batch, hrope *rope) {
     return batch_add(batch, n);
 }
 
+bool hrope_batch_add_root(hrope_batch *batch, hrope *rope) {
+    return batch_add(batch, as_node(rope));
+}
+
 size_t hrope_batch_count(const hrope_batch *batch) {
     return batch->count;
 }

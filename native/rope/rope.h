@@ -132,6 +132,8 @@ void hrope_builder_free(hrope_builder *builder);
 hrope_batch *hrope_batch_new(void);
 /* Adds the nodes of `rope` that are not stored. */
 bool hrope_batch_add_rope(hrope_batch *batch, hrope *rope);
+/* Adds the root of `rope` alone, stored or not. */
+bool hrope_batch_add_root(hrope_batch *batch, hrope *rope);
 /* Adds the nodes of `pack`. Returns how many could not be decoded, and were left out. */
 int64_t hrope_batch_add_pack(hrope_batch *batch, hrope_pack *pack);
 size_t hrope_batch_count(const hrope_batch *batch);

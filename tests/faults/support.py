@@ -17,7 +17,8 @@ SMALL_STEPS = {
     "storage.nodes.LOOSE_BYTES": 4000,
     "storage.nodes.PACK_BYTES": 6000,
     "storage.upload.STEP_BYTES": 10_000,
-    "storage.collector._MERGED_BODY_BYTES": 16_000,
+    "storage.sweep._MERGED_BODY_BYTES": 16_000,
+    "storage.packer.IN_BACKGROUND": False,  # so that a sweep meets the same steps each time
     "storage.paging.PAGE_SIZE": 3,
     "versioning.commit.STAGED_FROM_LENGTH": 8000,
     "versioning.streaming.CHUNK_BYTES": 5000,

@@ -196,7 +196,7 @@ def test_a_gc_that_died_leaves_nothing_behind_the_next(embedded, folder):
     leave_garbage(embedded)
 
     def die(pipe):
-        hropedb.storage.collector._Collector.run = lambda _: os._exit(0)
+        hropedb.storage.collector._Collector.collect_all = lambda _: os._exit(0)
         embedded.gc()
 
     with child(die) as collector:
@@ -204,7 +204,8 @@ def test_a_gc_that_died_leaves_nothing_behind_the_next(embedded, folder):
     embedded.put("new", OLD)
     embedded.delete("new", purge=True)
     assert embedded.gc().freed_bytes >= len(OLD) - 20_000
-    assert not embedded._service.backend.read(lambda reader: reader.values(Space.NEW_ROOTS, b"", 1))
+    queue = embedded._service.backend.read(lambda reader: reader.values(Space.NEW_ROOTS, b"", 9))
+    assert [key for key, _ in queue] == [b"old packs"]
     assert list(sound_contents(folder)) == [("source", "main")]
 
 

@@ -10,8 +10,8 @@ import psycopg
 import pytest
 
 from bench.corpus import prose
-from hropedb.storage import collector
-from hropedb.storage.backend import EVERYTHING, PACKING
+from hropedb.storage import sweep
+from hropedb.storage.backend import EVERYTHING
 from hropedb.storage.postgres.session import Session
 
 PATIENCE = 30
@@ -124,7 +124,7 @@ def test_a_commit_may_rely_on_a_loose_pack_that_is_being_packed_and_collected(
     other.delete("gone", purge=True)
     with stopped(lambda: one.put("kept", text)) as backend:
         assert one._service.nodes.written == 0
-        other._service.backend.write(other._service.nodes.pack_loose_step, [PACKING])
+        other._service.packer.pack_oldest()
         collecting = start(other.gc)
         assert waits_for(collecting, backend)
     assert collecting.result().nodes == 0
@@ -133,7 +133,7 @@ def test_a_commit_may_rely_on_a_loose_pack_that_is_being_packed_and_collected(
 
 
 def test_a_write_on_another_server_revives_what_gc_has_judged_dead(one, other, monkeypatch):
-    text, repack = prose(30_000), collector.repack
+    text, repack = prose(30_000), sweep.repack
     one.put("gone", text)
     one.delete("gone", purge=True)
 
@@ -142,7 +142,7 @@ def test_a_write_on_another_server_revives_what_gc_has_judged_dead(one, other, m
         other.put("kept", text)
         return repack(batch, level)
 
-    monkeypatch.setattr(collector, "repack", write_first)
+    monkeypatch.setattr(sweep, "repack", write_first)
     one.gc()
     assert other._service.nodes.written == 0
     assert one.checkout("kept").read() == text

@@ -108,7 +108,8 @@ class LoosePacks:
         slots = len(pack.fingerprints) // FINGERPRINT_SIZE
         self._table.pending[_key(last)] = slots.to_bytes(2) + pack.fingerprints + pack.blob
         self._set_state(last, count, size)
-        self.needs_packing = count >= _MAX_PACKS or size >= _MAX_BYTES
+        # Only as a multiple of a limit is passed, so that one process packs, and not every writer.
+        self.needs_packing |= count % _MAX_PACKS == 0 or size % _MAX_BYTES < len(pack.blob)
         return last
 
     def drop(self, number: int) -> None:

@@ -52,7 +52,7 @@ class PackTables:
         return is_adding and not self._dropped_pack
 
     def locate(
-        self, fingerprints: bytes, search: Search, held: Collection[int]
+        self, fingerprints: bytes, search: Search, held: Collection[int] | None
     ) -> Iterator[Location]:
         hints: defaultdict[int, array[int]] = defaultdict(lambda: array("I"))
         count = len(fingerprints) // FINGERPRINT_SIZE
@@ -67,7 +67,10 @@ class PackTables:
                 more = cursor.next_dup()
         for number, pairs in hints.items():
             yield Location(
-                number, False, pairs, None if number in held else self.pack(number) or b""
+                number,
+                False,
+                pairs,
+                None if held is None or number in held else self.pack(number) or b"",
             )
         if search is Search.ALL or (search is Search.ANY and len(indexed) < count):
             names = enumerate(split_fingerprints(fingerprints))
@@ -89,7 +92,11 @@ class PackTables:
 
     def has_packs(self, numbers: Collection[int]) -> bool:
         cursor = self.txn.cursor(self.dbs.packs)
-        return all(cursor.set_key(number.to_bytes(4)) for number in numbers)
+        loose = self.loose.numbers()
+        return all(
+            cursor.set_key(number.to_bytes(4)) if number < FIRST_LOOSE else number in loose
+            for number in numbers
+        )
 
     def add_packs(self, packs: Collection[NewPack]) -> list[int]:
         self._added_pack |= bool(packs)

@@ -15,6 +15,7 @@ _KEY_DIGITS = 32
 PREFIX_BYTES = 7  # of a fingerprint, in the index of nodes
 
 _MAX_BLOB_BYTES_AT_ONCE = 32 << 20
+_MAX_LOOSE_BYTES_AHEAD = 4 << 20
 _MAX_SNAPSHOTS_AHEAD = 250
 _MAX_SNAPSHOTS_KEPT = 1000
 _WHOLE_ID = re.compile("[0-9a-f]{64}")
@@ -75,6 +76,10 @@ SELECT number, last.* FROM unnest($1::bigint[]) AS number, LATERAL (
 VALUES_OF = """
 SELECT wanted, (SELECT value FROM hropedb_value WHERE space = $1 AND key = wanted)
 FROM string_to_table($2, ' ') AS digits, decode(digits, 'hex') AS wanted"""
+_LOOSE_WITH_BLOBS = f"""
+SELECT number, CASE
+    WHEN sum(octet_length(blob)) OVER (ORDER BY number) <= {_MAX_LOOSE_BYTES_AHEAD} THEN blob END
+FROM hropedb_pack WHERE loose AND number > $1 ORDER BY number LIMIT $2"""
 
 # One statement, so that it sees a node either before its loose pack is packed, or after.
 _LOCATE = f"""
@@ -139,6 +144,7 @@ class PostgresReader:
         self._refs: dict[tuple[int, str], Ref | None] = {}
         self._bodies: dict[tuple[int, bytes], bytes] = {}
         self._values: dict[tuple[Space, bytes], bytes | None] = {}
+        self._loose: dict[int, bytes | None] = {}
         self._pattern = _AccessPattern()
 
     def _keep_documents(self, names: Collection[str], rows: Rows) -> None:
@@ -308,29 +314,38 @@ class PostgresReader:
         )
 
     def locate(
-        self, fingerprints: bytes, search: Search, held: Collection[int]
+        self, fingerprints: bytes, search: Search, held: Collection[int] | None
     ) -> Iterator[Location]:
         places = 1 if search is Search.ANY else None
         rows = self._session.query(
-            _LOCATE, fingerprints, list(held), places, search is not Search.PACKED
+            _LOCATE,
+            fingerprints,
+            None if held is None else list(held),
+            places,
+            search is not Search.PACKED,
         )
         for number, loose, pairs, blob in rows:
             hints = array("I", pairs)
             if sys.byteorder == "little":
                 hints.byteswap()
-            if blob is None and number not in held:
+            if blob is None and held is not None and number not in held:
                 blob = self.pack(number) or b""
             yield Location(number, loose, hints, blob)
 
     def pack_numbers(self, loose: bool, after: int, limit: int) -> list[int]:
+        if loose:  # they are listed in order to be read, so their blobs come along
+            self._loose = dict(self._session.query(_LOOSE_WITH_BLOBS, after, limit))
+            return list(self._loose)
         rows = self._session.query(
-            f"SELECT number FROM hropedb_pack WHERE {'loose' if loose else 'NOT loose'}"
-            " AND number > $1 ORDER BY number LIMIT $2",
+            "SELECT number FROM hropedb_pack WHERE NOT loose AND number > $1"
+            " ORDER BY number LIMIT $2",
             *(after, limit),
         )
         return [number for (number,) in rows]
 
     def pack(self, number: int) -> bytes | None:
+        if blob := self._loose.get(number):
+            return blob
         rows = self._session.query("SELECT blob FROM hropedb_pack WHERE number = $1", number)
         return rows[0][0] if rows else None
 

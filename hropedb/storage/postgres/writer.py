@@ -19,7 +19,6 @@ from hropedb.storage.postgres.session import BEGIN_WRITE, Session, Statement
 from hropedb.storage.records import NO_NOTE, Action, Document, Move, Note, Record, Ref, pack
 
 _PACKING_EVERY_PACKS, _PACKING_EVERY_BYTES = 400, 800 << 10
-_MAX_LOOSE_BYTES_AHEAD = 4 << 20
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 _CACHED_STATE = (
     "_documents",
@@ -48,10 +47,6 @@ FROM generate_series(0, octet_length($4::bytea) / 32 - 1) AS slot"""
 _DROP_PACK = """
 WITH pack AS (DELETE FROM hropedb_pack WHERE number = $1) DELETE FROM hropedb_node WHERE pack = $1
 """
-_LOOSE_WITH_BLOBS = f"""
-SELECT number, CASE
-    WHEN sum(octet_length(blob)) OVER (ORDER BY number) <= {_MAX_LOOSE_BYTES_AHEAD} THEN blob END
-FROM hropedb_pack WHERE loose AND number > $1 ORDER BY number LIMIT $2"""
 
 
 def triggers_packing(number: int, loose: NewPack) -> bool:
@@ -68,7 +63,6 @@ class PostgresWriter(PostgresReader):
         super().__init__(session)
         self._entries: list[Statement] = []
         self._new_documents: set[int] = set()
-        self._loose: dict[int, bytes | None] = {}
         self._wants_packing = False
 
         docs = [name for name in names if name >= " "]
@@ -219,16 +213,6 @@ class PostgresWriter(PostgresReader):
                 self._values[known] = None
         sql = "DELETE FROM hropedb_value WHERE space = $1 AND key BETWEEN $2 AND $3"
         self._session.queue(sql, int(space), prefix, prefix + b"\xff" * 256)
-
-    def pack_numbers(self, loose: bool, after: int, limit: int) -> list[int]:
-        """A writer lists loose packs in order to pack them, so their blobs come along."""
-        if not loose:
-            return super().pack_numbers(loose, after, limit)
-        self._loose = dict(self._session.query(_LOOSE_WITH_BLOBS, after, limit))
-        return list(self._loose)
-
-    def pack(self, number: int) -> bytes | None:
-        return self._loose.get(number) or super().pack(number)
 
     def add_packs(self, packs: Collection[NewPack]) -> list[int]:
         numbers = [self._next_number() for _ in packs]
