@@ -25,7 +25,7 @@ from hropedb.versioning import attributes
 from hropedb.versioning.scope import Scope
 
 _FIRST_BATCH, _LARGEST_BATCH = 8, 1000
-_LOG_ENTRIES_PER_DOCUMENT = 16  # cost about as much to read
+_LOG_ENTRIES_PER_DOCUMENT = 4  # cost about as much to read
 _CURSOR_MARK = "/"  # which begins no document's name
 
 _Plan: TypeAlias = Generator[None, None, list[Document]]
@@ -176,18 +176,19 @@ class Listing:
     def _log_backwards(
         self, before: int | None, down_to: int = 0
     ) -> Iterator[list[tuple[int, Document]]]:
-        for size in _batch_sizes(max(_FIRST_BATCH // 2, self._limit // 8)):
+        for size in _batch_sizes(max(_FIRST_BATCH, self._limit * 2 // 3)):
             count = size * _LOG_ENTRIES_PER_DOCUMENT
             changed, before = self._reader.changed_before(before, count)
-            yield [(position, doc) for position, doc in changed if position > down_to]
+            yield changed
             if before <= down_to + 1:
                 return
 
     def _log_forwards(self, after: int) -> Iterator[list[tuple[int, Document]]]:
         for size in _batch_sizes(self._limit):
-            if not (entries := self._reader.changes(after, size)):
+            if not (entries := self._reader.changes(after, size * _LOG_ENTRIES_PER_DOCUMENT)):
                 return
             last = {move.doc: move.position for move in entries if move.doc and move.ref}
+            last = {name: position for name, position in last.items() if self._scope.covers(name)}
             docs = self._reader.documents_named(list(last))
             yield sorted((last[doc.name], doc) for doc in docs)
             after = entries[-1].position
