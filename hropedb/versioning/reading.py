@@ -5,13 +5,14 @@ fingerprint, so it is right whenever it is found.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
 from hropedb import forking
 from hropedb.errors import CorruptionError, NotFoundError
 from hropedb.protocol.checks import is_id
-from hropedb.protocol.service import At
+from hropedb.protocol.service import At, Checkout
 from hropedb.rope.calls import NotCachedError
 from hropedb.rope.tree import RopeTree, Source
 from hropedb.storage.backend import Backend, Places, Reader
@@ -27,7 +28,7 @@ BULK_READ_BYTES = 4 << 20
 SMALL_CONTENT_BYTES = 32 << 10
 """Content up to this size comes along with a checkout."""
 
-_ROOTS = _SMALL_CONTENTS = 256
+_ROOTS, _CHECKOUTS = 1024, 512
 
 
 def _resolve_places(nodes: Nodes, reader: Reader, places: Places) -> list[Record]:
@@ -41,7 +42,7 @@ class Reads:
     def __init__(self, backend: Backend, nodes: Nodes) -> None:
         self._backend, self._nodes = backend, nodes
         self._resolve_places = partial(_resolve_places, nodes)
-        self._small_contents = BoundedCache[str, bytes](_SMALL_CONTENTS)
+        self._checkouts = BoundedCache[str, Checkout](_CHECKOUTS)
         self.reset_after_fork()
         forking.watch(self)
 
@@ -95,13 +96,14 @@ class Reads:
         root = tree.fingerprint
         return self._backend.read(lambda reader: read_bulk(reader, root, start_bytes, stop_bytes))
 
-    def small_content(self, record: Record) -> bytes | None:
-        """The whole content, if it is small and already in memory."""
-        content = self._small_contents.get(record.fingerprint)
-        if content is not None or record.size_bytes > SMALL_CONTENT_BYTES:
-            return content
-        try:
-            tree = self._nodes.cached.load(bytes.fromhex(record.fingerprint))
-            return self._small_contents.put(record.fingerprint, tree.read(0, tree.size_bytes))
-        except (NotCachedError, CorruptionError):  # damage is for a read to report
-            return None
+    def resolve_with_content(self, at: At) -> Checkout:
+        """The whole content comes along if it is small, and already in memory."""
+        record = self.resolve(at)
+        if checkout := self._checkouts.get(record.id):
+            return checkout
+        if record.size_bytes <= SMALL_CONTENT_BYTES:
+            with suppress(NotCachedError, CorruptionError):  # damage is for a read to report
+                tree = self._nodes.cached.load(bytes.fromhex(record.fingerprint))
+                checkout = Checkout(record, tree.read(0, tree.size_bytes))
+                return self._checkouts.put(record.id, checkout)
+        return Checkout(record, None)

@@ -140,8 +140,7 @@ class Store:
         return self._reads.resolve(at)
 
     def resolve_with_content(self, at: At) -> Checkout:
-        record = self._reads.resolve(at)
-        return Checkout(record, self._reads.small_content(record))
+        return self._reads.resolve_with_content(at)
 
     def messages(
         self, at: At, start: int = 0, stop: int | None = None, last: int | None = None

@@ -3,26 +3,28 @@
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import psycopg
 from psycopg import errors
 
 from hropedb.errors import InvalidInputError, UnavailableError
 from hropedb.storage.backend import Places, Reader, Writer
+from hropedb.storage.bounded_cache import BoundedCache
 from hropedb.storage.postgres import locks as locking
 from hropedb.storage.postgres import schema
 from hropedb.storage.postgres.connection import NoAnswerError
 from hropedb.storage.postgres.origin import check_origin
 from hropedb.storage.postgres.pool import Pool, Server
-from hropedb.storage.postgres.reader import PostgresReader
-from hropedb.storage.postgres.session import BEGIN_READ, Session
+from hropedb.storage.postgres.reader import PostgresReader, fetch_places
+from hropedb.storage.postgres.session import BEGIN_READ, Rows, Session
 from hropedb.storage.postgres.swap import Swap, Swaps
 from hropedb.storage.postgres.writer import PostgresWriter
 
 T = TypeVar("T")
 
 _RETRIES = 3
+_LOOK_UPS = 4096
 _COLLECTOR_LOCK = f"{int.from_bytes(b'hro') << 32} + 'hropedb_store'::regclass::oid::bigint"
 
 
@@ -34,6 +36,7 @@ class PostgresBackend:
         self.catalog_location: object = self._server
         self._pool = Pool(self._server)
         self._swaps = Swaps()
+        self._looked_up = BoundedCache[Places, tuple[list[Rows], Any]](_LOOK_UPS)
         try:
             with self._server.translating(), self._pool.connection() as connection:
                 schema.open_store(self._server, connection, create)
@@ -76,12 +79,19 @@ class PostgresBackend:
 
     def look_up(self, places: Places, work: Callable[[Reader, Places], T]) -> T:
         def fetch(session: Session) -> T:
+            answers, known = fetch_places(session, places), self._looked_up.get(places)
+            if known and known[0] == answers:
+                result: T = known[1]
+                return result
             reader = PostgresReader(session)
-            reader.fetch_places(places)
+            reader.keep_places(places, answers)
             self._swaps.remember(reader)
-            return work(reader, places)
+            result = work(reader, places)
+            if session.round_trips == 1:  # so it depends on those rows alone
+                self._looked_up.put(places, (answers, result))
+            return result
 
-        if all((doc + ref).isprintable() for doc, ref in places):
+        if "".join(sum(places, ())).isprintable():
             return self._run(fetch)
         return self.read(lambda reader: work(reader, places))  # PostgreSQL might refuse the name
 

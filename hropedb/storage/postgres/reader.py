@@ -109,6 +109,19 @@ def snapshot_key(snapshot_id: str) -> bytes:
     return bytes.fromhex(snapshot_id[:_KEY_DIGITS])
 
 
+def _key_of_id(ref: str) -> bytes | None:
+    return snapshot_key(ref) if len(ref) == 64 and _WHOLE_ID.fullmatch(ref) else None
+
+
+def fetch_places(session: Session, places: Places) -> list[Rows]:
+    """Their documents, refs and snapshots as of one moment, in one round trip."""
+    statements: list[Statement] = [(_PLACE, doc, ref, _key_of_id(ref)) for doc, ref in places]
+    if len(places) == 1:
+        return session.query_all(*statements)
+    session.queue(BEGIN_READ)
+    return session.query_all(*statements, ("COMMIT",))[:-1]
+
+
 def _ref(name: str, snapshot: bytes | None, is_tag: bool, time_us: int) -> Ref:
     return Ref(name, snapshot.hex() if snapshot else None, is_tag, time_us)
 
@@ -160,20 +173,13 @@ class PostgresReader:
         if body is not None:
             self._bodies[doc, snapshot_key(snapshot.hex())] = body
 
-    def fetch_places(self, places: Places) -> None:
-        """Fetches their documents, refs and snapshots as of one moment, in one round trip."""
-        keys = [snapshot_key(ref) if _WHOLE_ID.fullmatch(ref) else None for _, ref in places]
-        statements: list[Statement] = [
-            (_PLACE, *place, key) for place, key in zip(places, keys, strict=True)
-        ]
-        if len(places) > 1:
-            self._session.queue(BEGIN_READ)
-            statements.append(("COMMIT",))
-        for (name, ref), key, rows in zip(places, keys, self._session.query_all(*statements)):  # noqa: B905
+    def keep_places(self, places: Places, answers: list[Rows]) -> None:
+        """Takes what `fetch_places` returned."""
+        for (name, ref), rows in zip(places, answers, strict=True):
             self._documents[name] = None
             for number, kind, snapshot, is_tag, time_us, body in rows:
                 self._documents[name] = Document(number, name, kind)
-                if key is None:
+                if not (key := _key_of_id(ref)):
                     self._keep_ref(number, ref, snapshot, is_tag, time_us, body)
                 elif body is not None:
                     self._bodies[number, key] = body
