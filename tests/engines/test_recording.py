@@ -77,7 +77,8 @@ def test_turns_are_grouped_under_their_user_and_can_be_erased(folder, embedded):
             api.post(CHAT, json=body)
         for user in users:
             api.post(CHAT, content=json.dumps(turns("One", user=user)))
-        api.post("/v1/messages", json=turns("One", metadata={"user_id": "ann"}))
+        session = '{"device_id":"ann","session_id":"1"}'
+        api.post("/v1/messages", json=turns("One", metadata={"user_id": session}))
         api.post("/v1/embeddings", json={"input": "One", "user": "ann"})
         first = api.post("/v1/responses", json={"input": "Go"}).json()
         api.post("/v1/responses", json={"input": "On", "previous_response_id": first["id"]})

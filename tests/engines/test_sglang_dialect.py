@@ -74,6 +74,22 @@ def test_leaders_go_first_and_the_engine_stays_busy():
     assert sglang.most_running > 4 and sglang.held["0"] and sglang.held["1"]
 
 
+def test_attention_ranks_count_and_a_small_cache_limits_the_prompt():
+    def answer(path, headers, body):
+        if path == "/server_info":
+            sizes = {"max_req_input_len": 94, "max_req_len": 100}
+            return 200, {}, {"dp_size": 1, "attn_dp_size": 2} | sizes
+        if body:
+            assert len(body["prompt"]) <= 94 and len(body["prompt"]) + body["max_tokens"] <= 100
+        return sglang(path, headers, body)
+
+    sglang = StandIn()
+    prompts = [export.Prompt(str(length), [], [length] * length) for length in (90, 94, 95)]
+    with answering(answer) as url, export.Engine(url) as engine:
+        failed = [result.id for result in export.run(prompts, engine) if result.error]
+    assert failed == ["95"] and sglang.held["0"] and sglang.held["1"]
+
+
 def test_a_busy_engine_is_asked_again():
     busy = {"object": "error", "message": "The request queue is full.", "code": 503}
     in_stream = f"data: {json.dumps({'error': busy})}\n\n".encode()

@@ -21,6 +21,7 @@ ID = re.compile(r"([0-9a-f]{1,15})-([0-9a-f]{6})")
 
 _ESCAPED = re.compile(r"[/%\x00-\x1f\x7f-\x9f\ud800-\udfff]|\A[.@]")
 _SEGMENT_BYTES = 200
+_CLAUDE_CODE_USER = re.compile(r'\{"device_id":"(\w+)",')  # the rest changes with each session
 
 
 class Facts(NamedTuple):
@@ -80,6 +81,8 @@ class Contents(NamedTuple):
 
 def user_prefix(prefix: str, user: str | None) -> str:
     """`PREFIX/USER`, under which all that is kept of one end user lies, or else `PREFIX`."""
+    if user and (found := _CLAUDE_CODE_USER.match(user)):
+        user = found[1]
     return prefix.removesuffix("/") + (f"/{_segment(user)}" if user else "")
 
 
