@@ -88,8 +88,7 @@ def test_turns_are_grouped_under_their_user_and_can_be_erased(folder, embedded):
     assert docs[4].startswith("log/ann@example.com/")
     assert len(recorded(embedded, 2, docs[0])) == 2 and len(recorded(embedded, 3, "log/ann")) == 3
 
-    for doc in embedded.docs("log/ann/"):
-        embedded.delete(doc, purge=True)
+    embedded.erase(prefix="log/ann/")
     assert not any(b'"ann"' in contents.body for _, contents in recorded(embedded, 11))
 
 
