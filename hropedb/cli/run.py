@@ -1,6 +1,6 @@
 """`run` and `warm`: live traffic to an engine, with its own counts beside the prediction."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +11,7 @@ from hropedb.cli import prompting as shared
 from hropedb.cli.output import json_flag, print_json, print_table, progress, say, warn
 from hropedb.cli.parameters import WholeNumber, file_path, flag
 from hropedb.cli.workload import Planning, Workload, planning_options, workload_options
+from hropedb.errors import InvalidInputError
 
 if TYPE_CHECKING:
     from hropedb.export import Engine, Prompt, Result
@@ -46,6 +47,9 @@ _COLUMNS = {
     help="Keep the answers here, and resume from it.",
 )
 @flag("--compare", help="Also run the input order. Both runs start cold.")
+@click.option(
+    "--gold", metavar="FILE", help="Right answers, by request id, for --compare to score against."
+)
 @flag("--cold", help="Reuse nothing cached before this run.")
 @click.option(
     "--concurrency",
@@ -68,6 +72,7 @@ def run(
     urls: Sequence[str],
     output: Path | None,
     compare: bool,
+    gold: str | None,
     cold: bool,
     concurrency: int,
     engine_key: str | None,
@@ -88,7 +93,14 @@ def run(
     from hropedb import export
     from hropedb.export.files import manifest_path, write_manifest
     from hropedb.export.results import agreement, read_answers
+    from hropedb.export.scoring import compare_answers
+    from hropedb.workload.gold import read_gold
 
+    if gold is not None and not compare:
+        raise InvalidInputError("--gold needs --compare")
+    if gold == "-" and "-" in (workload.requests, workload.chunks):
+        raise InvalidInputError("only one file can come from standard input")
+    right = None if gold is None else read_gold(gold, workload.encoding)
     fields = shared.request_params(params, max_tokens)
     if not output and not compare:
         fields.setdefault("max_tokens", 1)
@@ -104,6 +116,8 @@ def run(
     with shared.open_engines(urls, engine_key, model, engine_timeout) as engines:
         chosen = shared.choose_tokenizer(tokenizer, engines)
         prompts = shared.read_prompts(workload, planning, wording, chosen, snapshots)
+        if right is not None:
+            _check_gold(prompts._ids, right, gold)
         for each in engines:
             _introduce(each, quiet=json)
         if output and not resumed:
@@ -119,6 +133,9 @@ def run(
             same, compared = agreement(results, baseline)
             report["input_order"] = export.summarize(baseline)
             report["answer_agreement"] = same / compared if compared else None
+            if right is not None:
+                texts = ({each.id: each.text for each in run} for run in (results, baseline))
+                report["answer_quality"] = compare_answers(next(texts), next(texts), right)
     _caution(results, engines, kept=output is not None)
     if json:
         print_json(report | {"engines": list(map(_facts, engines)), "snapshots": prompts.snapshots})
@@ -126,6 +143,25 @@ def run(
         _print_report(report)
     if report["failed"] and not report["requests"]:
         click.get_current_context().exit(1)
+
+
+def _check_gold(ids: list[str], right: Container[str], path: str | None) -> None:
+    missing = [id for id in ids if id not in right]
+    if ids and len(missing) == len(ids):
+        raise InvalidInputError(f"{path} has no request's id, such as {missing[0]!r:.200}")
+    if missing:
+        warn(f"requests with no gold answer, which are not scored: {len(missing):,}")
+
+
+def _print_quality(quality: dict[str, Any]) -> None:
+    rows = []
+    for name, label in (("exact_match", "exact match"), ("f1", "F1")):
+        score = quality[name]
+        interval = " to ".join(f"{100 * end:+.1f}" for end in score["interval"])
+        both = (f"{score[order]:.1%}" for order in ("planned", "input_order"))
+        rows.append([label, *both, f"{100 * score['difference']:+.1f}", interval])
+    questions = f"{quality['questions']:,} questions"
+    print_table([questions, "planned", "input", "difference", "95% interval"], rows)
 
 
 def _facts(engine: "Engine") -> dict[str, Any]:
@@ -207,6 +243,8 @@ def _print_report(report: dict[str, Any]) -> None:
         print(
             f"The two orders gave the same answer to {report['answer_agreement']:.1%} of requests."
         )
+    if report.get("answer_quality"):
+        _print_quality(report["answer_quality"])
     if report["resumed"]:
         print(f"Answered before this run: {report['resumed']:,}.")
     if report["failed"]:

@@ -94,6 +94,10 @@ class Prompts(PromptSet):
     def __len__(self) -> int:
         return len(self._questions)
 
+    @property
+    def _ids(self) -> list[str]:
+        return [question.id for question in self._questions]
+
     def _build(self, position: int) -> Prompt:
         index = self.plan.schedule[position]
         order: Sequence[Any] = self.plan.orders[index]
