@@ -75,8 +75,18 @@ commands = click.Group()
     help="Some of tools,passages,marks,history, for all traffic.",
 )
 @click.option("--chunks", metavar="FILE", help="The texts of passages, for --optimize to find.")
+@click.option("--chunks-prefix", metavar="PREFIX", help="The same, as the store's documents.")
+@click.option("--passage-pattern", metavar="REGEX", help="Each match of it is one passage.")
 @click.option(
-    "--pin", type=WholeNumber(0), help="How many top passages --optimize leaves in place."
+    "--pin",
+    type=WholeNumber(0),
+    help="How many top passages --optimize keeps at one end, in order.",
+)
+@click.option("--pin-at", type=click.Choice(["end", "start"]), help="Where pinned passages go.")
+@click.option(
+    "--context-tokens",
+    type=WholeNumber(1),
+    help="The model's context, for --optimize history, if the engine doesn't say.",
 )
 @click.option(
     "--holdout",

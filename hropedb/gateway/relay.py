@@ -13,11 +13,11 @@ from hropedb.errors import NotFoundError, UnavailableError
 from hropedb.gateway import headers
 from hropedb.gateway.answers import with_member
 from hropedb.gateway.error_forms import error_event
+from hropedb.gateway.optimize.optimizer import Optimizer
 from hropedb.gateway.outgoing import Incoming, serialise
 from hropedb.gateway.preparation import Prepared, Preparer
 from hropedb.gateway.recording.recorder import Recorder, Recording
 from hropedb.gateway.response_owners import Owner, ResponseOwners, UnknownResponseError
-from hropedb.gateway.rewrite import Rewriter
 from hropedb.gateway.settings import GatewaySettings
 from hropedb.gateway.upstream import Reply, Upstream
 from hropedb.traffic.request import Json
@@ -38,11 +38,11 @@ class Gateway:
     def __init__(
         self, settings: GatewaySettings, store: "Store", tokenizer: Tokenizer | None = None
     ) -> None:
-        rewriter: Rewriter | None = None  # the optimiser, with --optimize
+        self._optimizer = Optimizer(settings, store, tokenizer) if settings.optimize else None
         self._settings = settings
         self._upstream = Upstream(settings)
         self._replicas = {replica.url: replica for replica in self._upstream.replicas}
-        self._preparer = Preparer(settings, len(self._replicas), tokenizer, rewriter)
+        self._preparer = Preparer(settings, len(self._replicas), tokenizer, self._optimizer)
         self._owners = ResponseOwners(store.backend)
         self._recorder = Recorder(store.backend, settings.record) if settings.record else None
 
@@ -50,6 +50,8 @@ class Gateway:
         """Writes what is still to be recorded. The store must be open until then."""
         await self._upstream.aclose()
         await self._owners.aclose()
+        if self._optimizer:
+            self._optimizer.close()
         if self._recorder:
             await asyncio.to_thread(self._recorder.close)
 

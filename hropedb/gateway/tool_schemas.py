@@ -1,11 +1,16 @@
-"""One spelling for each tool, whatever order its client gives the keys of its schema."""
+"""One spelling for each tool, whatever order its client gives the keys of its schema.
+
+A model writes its arguments in the order of the names under `properties`, so that order has a
+meaning. The order of other keys has none.
+"""
 
 import hashlib
 import json
 import threading
 from collections import OrderedDict
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from hropedb.traffic.request import Json
 
@@ -14,58 +19,96 @@ _REPEATS_TO_THAW = 16
 _REMEMBERED_BYTES = 8 << 20
 
 
+class Spelling(NamedTuple):
+    """The place of each key in its object, as one character, taking keys in sorted order.
+
+    `keys` is empty to leave them sorted.
+    """
+
+    keys: str
+    properties: str
+
+
 @dataclass
 class _Arrivals:
-    first: str
+    first: Spelling
     last: str
     changes: int = 0
     repeats: int = 0
 
 
 class ToolSpellings:
-    """Sorts a tool's keys, except the names under `properties`. Safe across threads.
-
-    A model writes its arguments in the order of those names, so their order has a meaning. It is
-    overridden, with the one first seen, only while the same tool keeps arriving in different ones.
-    """
+    """Learns how each tool arrives. Safe across threads."""
 
     def __init__(self) -> None:
-        self._seen: OrderedDict[bytes, _Arrivals] = OrderedDict()  # least recent first
+        self._seen: OrderedDict[str, _Arrivals] = OrderedDict()  # least recent first
         self._size_bytes = 0
         self._lock = threading.Lock()
 
     def spell(self, context: bytes, tool: Json) -> Json:
-        """The tool as it should be sent. Requests of different `context`s learn apart."""
-        text = json.dumps(_sorted(tool), default=repr)
-        identity = json.dumps(tool, sort_keys=True, default=repr)
-        key = hashlib.sha256(context + identity.encode()).digest()
+        """The tool with sorted keys, and the properties that `choose` picks for its `context`."""
+        identity, spelling = identify(tool)
+        return respelled(tool, self.choose(context.hex() + identity, spelling._replace(keys="")))
+
+    def choose(self, tool: str, arrived: Spelling) -> Spelling:
+        """The spelling first seen. Its properties override only while theirs keep changing."""
         with self._lock:
-            if key not in self._seen:
-                self._seen[key] = _Arrivals(text, text)
-                self._size_bytes += _weight(text)
-            self._seen.move_to_end(key)
-            seen = self._seen[key]
-            if text != seen.last:
-                seen.last, seen.changes, seen.repeats = text, seen.changes + 1, 0
+            if tool not in self._seen:
+                self._seen[tool] = _Arrivals(arrived, arrived.properties)
+                self._size_bytes += _weight(arrived)
+            self._seen.move_to_end(tool)
+            seen = self._seen[tool]
+            if arrived.properties != seen.last:
+                seen.last, seen.changes, seen.repeats = arrived.properties, seen.changes + 1, 0
             elif (repeats := seen.repeats + 1) < _REPEATS_TO_THAW:
                 seen.repeats = repeats
-            else:
-                seen.first, seen.changes = text, 0
+            elif seen.changes:
+                seen.first, seen.changes = seen.first._replace(properties=seen.last), 0
             while self._size_bytes > _REMEMBERED_BYTES:
                 self._size_bytes -= _weight(self._seen.popitem(last=False)[1].first)
-            spelled: Json = json.loads(seen.first if seen.changes >= _CHANGES_TO_FREEZE else text)
-        return spelled
+            if seen.changes >= _CHANGES_TO_FREEZE:
+                return seen.first
+            return Spelling(seen.first.keys, arrived.properties)
 
 
-def _weight(text: str) -> int:
-    return 2 * len(text) + 400
+def identify(tool: Json) -> tuple[str, Spelling]:
+    """A hash that is the same for every spelling of a tool, and this one's spelling."""
+    places: tuple[list[str], list[str]] = [], []
+
+    def note(value: Any, is_properties: bool) -> None:
+        if isinstance(value, dict):
+            for key, place in sorted((key, place) for place, key in enumerate(value)):
+                places[is_properties].append(chr(place))
+                note(value[key], key == "properties" and not is_properties)
+        elif isinstance(value, list):
+            for item in value:
+                note(item, False)
+
+    note(tool, False)
+    text = json.dumps(tool, sort_keys=True, default=repr)
+    return hashlib.sha256(text.encode()).hexdigest()[:24], Spelling(*map("".join, places))
 
 
-def _sorted(value: Any, is_properties: bool = False) -> Any:
-    if isinstance(value, list):
-        return [_sorted(item) for item in value]
-    if not isinstance(value, dict):
-        return value
-    if is_properties:
-        return {name: _sorted(schema) for name, schema in value.items()}
-    return {key: _sorted(value[key], key == "properties") for key in sorted(value)}
+def respelled(tool: Json, spelling: Spelling) -> Json:
+    """An equal tool, with its keys in the order of `spelling`, which `identify` gave for it."""
+    places: list[Iterator[str]] = list(map(iter, spelling))
+
+    def arrange(value: Any, is_properties: bool) -> Any:
+        if isinstance(value, list):
+            return [arrange(item, False) for item in value]
+        if not isinstance(value, dict):
+            return value
+        members = []
+        for key in sorted(value):
+            place = next(places[is_properties], "")
+            members.append(
+                (place, key, arrange(value[key], key == "properties" and not is_properties))
+            )
+        return {key: member for _, key, member in sorted(members)}
+
+    arranged: Json = arrange(tool, False)
+    return arranged
+
+
+def _weight(spelling: Spelling) -> int:
+    return 2 * sum(map(len, spelling)) + 500

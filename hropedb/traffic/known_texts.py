@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from hropedb.limits import KNOWN_PASSAGES
+
 _HEAD_CHARACTERS = 32
 # A text starts a line, or follows a bullet, a label or a tag. It ends a line, or precedes a tag.
 _START = re.compile(r"(?:\A|\n|:[ \t]|>)\s*+(?:[-*•] )?")
@@ -32,9 +34,11 @@ class KnownTexts:
         return len(self._margins)
 
     def add(self, text: str) -> None:
-        """Costs one hash of the text."""
+        """Raises `LimitError` past the limit `known_passages`."""
         if not (core := text.strip()):
             return
+        if hash(core) not in self._margins:
+            KNOWN_PASSAGES.check(len(self) + 1)
         before, _, after = text.partition(core)
         self._margins[hash(core)] = before, after
         lengths = self._lengths.get(head := _head(core, 0), ())

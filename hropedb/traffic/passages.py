@@ -7,7 +7,7 @@ half of all real passages hold one.
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from hropedb.limits import CHUNKS_PER_REQUEST
@@ -23,6 +23,7 @@ _PASSAGE_TAG = re.compile(
     re.IGNORECASE,
 )
 _NOT_PASSAGE_TAG = re.compile(r"tool|function|command", re.IGNORECASE)
+_MOST_TAG_NAMES = 16
 _DASHES = re.compile(r"\n-{20,21}(?=\n|\Z)")
 _CITATION_DASHES = "\n------\n"
 _EQUALS = "\n=========\n"
@@ -83,7 +84,8 @@ class PassageFinder:
         if spans := [match.span() for match in matches if match[0].strip()]:
             found = _listed(text, spans)
         elif candidates := [*_tagged(text), *_framed(text), *_recognised(text, self.known)]:
-            found = max(candidates, key=_preference)
+            inner = (a for a in candidates if not any(_wraps(text, a, b) for b in candidates))
+            found = max(inner, key=_preference)
         else:
             return None
         if found.is_movable and (
@@ -117,6 +119,14 @@ def _preference(found: Passages) -> tuple[bool, bool, int]:
     return len(found.spans) > 1 and found.is_movable, found.is_movable, found.stop - found.start
 
 
+def _wraps(text: str, outer: Passages, inner: Passages) -> bool:
+    """Whether `outer` is only a tag around tagged passages, as `<context>` is around `<doc>`s."""
+    if len(outer.spans) > 1 or not outer.start < inner.start < inner.stop < outer.stop:
+        return False
+    around = text[outer.start : inner.start], text[inner.stop : outer.stop]
+    return text[inner.start] == "<" and all(_TAG.fullmatch(each.strip()) for each in around)
+
+
 def _listed(text: str, spans: list[Span]) -> Passages:
     """Passages that are movable if only a separator, or a label that all have, is between them."""
     gaps = {text[stop:start] for (_, stop), (start, _) in pairwise(spans)}
@@ -138,9 +148,8 @@ def _tagged(text: str) -> Iterator[Passages]:
     for tag in _TAG.finditer(text):
         if not _MENTIONED.match(text, tag.end()):
             by_name.setdefault(tag[2], []).append(tag)
-    for name, tags in by_name.items():
-        if not _PASSAGE_TAG.fullmatch(name) or _NOT_PASSAGE_TAG.search(name):
-            continue
+    names = (n for n in by_name if _PASSAGE_TAG.fullmatch(n) and not _NOT_PASSAGE_TAG.search(n))
+    for tags in map(by_name.__getitem__, islice(names, _MOST_TAG_NAMES)):
         if [tag[1] for tag in tags] == ["", "/"] * (len(tags) // 2):
             pairs = zip(tags[::2], tags[1::2], strict=True)
             yield _listed(text, [(opening.start(), closing.end()) for opening, closing in pairs])
