@@ -133,16 +133,16 @@ def test_a_commit_may_rely_on_a_loose_pack_that_is_being_packed_and_collected(
 
 
 def test_a_write_on_another_server_revives_what_gc_has_judged_dead(one, other, monkeypatch):
-    text, repack = prose(30_000), sweep.repack
+    text, rewrite = prose(30_000), sweep.quick_packs
     one.put("gone", text)
     one.delete("gone", purge=True)
 
-    def write_first(batch, level):
+    def write_first(batch):
         monkeypatch.undo()
         other.put("kept", text)
-        return repack(batch, level)
+        return rewrite(batch)
 
-    monkeypatch.setattr(sweep, "repack", write_first)
+    monkeypatch.setattr(sweep, "quick_packs", write_first)
     one.gc()
     assert other._service.nodes.written == 0
     assert one.checkout("kept").read() == text
