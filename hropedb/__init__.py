@@ -19,6 +19,7 @@ from hropedb.errors import (
     TreeConflictError,
     UnavailableError,
 )
+from hropedb.protocol.lines import Hit
 from hropedb.protocol.operations import Span
 from hropedb.protocol.service import GcReport, Match, Problem, Retention, Stats, VerifyReport
 from hropedb.protocol.trees import FileChange, FileInfo
@@ -61,6 +62,7 @@ __all__ = [
     "FileInfo",
     "FolderReport",
     "GcReport",
+    "Hit",
     "HropeError",
     "InvalidInputError",
     "LimitError",

@@ -101,6 +101,7 @@ class Database(Mirror[hropedb.Database], Awaitable["Database"]):
     lcp = query(hropedb.Database.lcp)
     diff = query(hropedb.Database.diff)
     unified_diff = query(hropedb.Database.unified_diff)
+    grep = iterated(hropedb.Database.grep)
     match = query(hropedb.Database.match)
     prefix_tree = query(hropedb.Database.prefix_tree)
     docs = query(hropedb.Database.docs)

@@ -14,7 +14,7 @@ from hropedb import limits
 from hropedb.protocol import tree_limits
 from hropedb.protocol.declarations import ROUTES as ROUTES
 from hropedb.protocol.declarations import Wire, route
-from hropedb.protocol.lines import Blame, Messages, StoredTurn, TurnInTree
+from hropedb.protocol.lines import Blame, Grep, Hit, Messages, StoredTurn, TurnInTree
 from hropedb.protocol.operations import Operation
 from hropedb.protocol.trees import FileChange, Listing
 from hropedb.rope.content import Edit, Flat, Kind, Unit
@@ -233,6 +233,16 @@ class Service(Protocol):
     @route("GET", "/v1/chat-trees/{doc}", answer="turns", is_slow=True)
     def turn_tree(self, doc: Doc) -> list[TurnInTree]:
         """The turns of all of a chat's branches, each once, and each after its parent."""
+
+    @route("GET", "/v1/grep", is_slow=True)
+    def grep(
+        self,
+        wanted: Annotated[Grep, Wire("flat")],
+        prefix: Prefix = "",
+        cursor: Cursor = None,
+        limit: PageSize = 100,
+    ) -> Page[Hit]:
+        """The lines that match, in the head of every branch. A page ends within about a second."""
 
     @route("GET", "/v1/blame/{doc}", is_slow=True)
     def blame(self, at: FlatAt, start: int = 0, stop: int | None = None) -> Blame:

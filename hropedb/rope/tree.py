@@ -120,6 +120,9 @@ class RopeTree:
         fingerprints, counts = self._entries()
         return list(map(Child, split_fingerprints(fingerprints), [c.bytes for c in counts]))
 
+    def child_newlines(self) -> list[int]:
+        return [counts.newlines for counts in self._entries()[1]]
+
     def child_fingerprints(self) -> bytes:
         return self._entries()[0]
 

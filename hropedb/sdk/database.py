@@ -10,6 +10,7 @@ from typing import Any, Self
 from hropedb.errors import InvalidInputError, NotFoundError
 from hropedb.protocol import operations as ops
 from hropedb.protocol.checks import check_count, make_note, meta_text, object_text
+from hropedb.protocol.lines import Grep, Hit
 from hropedb.protocol.service import (
     At,
     GcReport,
@@ -185,6 +186,29 @@ class Database(DocumentWrites[Snapshot, Branch]):
         """
         lines = check_count(context, "context")
         return self._service.unified_diff(self._place(a), self._place(b), lines)
+
+    def grep(
+        self,
+        pattern: str,
+        *,
+        prefix: str = "",
+        regex: bool = False,
+        ignore_case: bool = False,
+        role: str | None = None,
+        branch: str | None = None,
+        context: int = 0,
+        limit: int | None = None,
+    ) -> Iterator[Hit]:
+        """Every line that has `pattern`, in each branch's head, of the documents under `prefix`.
+
+        `db.grep("refund", prefix="runs/", role="user")` finds what users said. With `regex` the
+        pattern is in RE2's syntax. `context` asks for so many lines on each side. It scans where
+        the data is, a page at a time, and passes over tokens and binary content. Raises
+        `InvalidInputError` for a malformed pattern.
+        """
+        lines = check_count(context, "context")
+        wanted = Grep(pattern, bool(regex), bool(ignore_case), role, branch, lines)
+        return paged(lambda cursor, size: self._service.grep(wanted, prefix, cursor, size), limit)
 
     def match(
         self, content: Value | Rope | Addressable, *, prefix: str = "", block_size: int = 1

@@ -16,7 +16,7 @@ from hropedb.protocol.checks import (
     check_position,
     check_ref_name,
 )
-from hropedb.protocol.lines import Blame, Messages, StoredTurn, TurnInTree
+from hropedb.protocol.lines import Blame, Grep, Hit, Messages, StoredTurn, TurnInTree
 from hropedb.protocol.operations import Operation
 from hropedb.protocol.service import (
     At,
@@ -58,6 +58,7 @@ from hropedb.versioning.view import View
 if TYPE_CHECKING:
     from hropedb.catalog import Catalog
     from hropedb.versioning.commit import Committer
+    from hropedb.versioning.grep.scan import Searches
     from hropedb.versioning.heads import Heads
 
 T = TypeVar("T")
@@ -159,6 +160,28 @@ class Store:
         from hropedb.versioning.turns import read_tree
 
         return self.read_transaction(lambda view: read_tree(view, doc, self.answer_limit))
+
+    @forking.lazy
+    def _searches(self) -> "Searches":
+        from hropedb.versioning.grep.scan import Searches
+
+        return Searches()
+
+    def grep(
+        self,
+        wanted: Grep,
+        prefix: str = "",
+        cursor: str | None = None,
+        limit: int = 100,
+        also_doc: str = "",
+    ) -> Page[Hit]:
+        from hropedb.versioning.grep.pages import search_page
+
+        scope, size = Scope(check_label(prefix, "the prefix"), also_doc), _page_size(limit)
+        findings = self._searches.of(wanted.pattern, wanted.regex, wanted.ignore_case)
+        return self.read_transaction(
+            lambda v: search_page(v, findings, wanted, scope, cursor, size)
+        )
 
     def blame(self, at: At, start: int = 0, stop: int | None = None) -> Blame:
         from hropedb.versioning.blame import blame

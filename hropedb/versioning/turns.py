@@ -50,8 +50,8 @@ def read_tree(view: View, name: str, limit: limits.Limit) -> list[TurnInTree]:
     found: list[TurnInTree] = []
     path: list[int] = []
     before, size_bytes = RopeTree.build("text", b""), 0
-    for branch in sorted(trees, key=cmp_to_key(lambda a, b: trees[a].compare(trees[b]))):
-        tree = trees[branch]
+    by_content = cmp_to_key(RopeTree.compare)
+    for branch, tree in sorted(trees.items(), key=lambda pair: by_content(pair[1])):
         is_same = tree.fingerprint == before.fingerprint
         shared = len(path) if is_same else before.lcp(tree, "line")
         limit.check(size_bytes := size_bytes + tree.size_bytes - tree.seek(shared, "line"))

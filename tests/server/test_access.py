@@ -52,6 +52,7 @@ def attempts(doc):
     )
     return {
         **{f"GET /v1/{listing}": by_prefix for listing in listings},
+        "GET /v1/grep": [{"params": {"prefix": doc, "pattern": "p"}}],
         "GET /v1/snapshots": [*by_prefix, {"params": place}],
         "POST /v1/searches": [{"json": {"prefix": doc}}, {"json": place}],
         "POST /v1/lcp": pairs,

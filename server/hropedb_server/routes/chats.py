@@ -82,8 +82,10 @@ async def clear_chat(call: Call, query: NotedOnBranch) -> Response:
 async def pop_message(call: Call, query: NotedOnBranch) -> Response:
     """Remove the last message, and give it. It is null if there was none."""
     [record] = await commit_conditionally(call, [operation(call, "pop_message", vars(query))])
-    message = record and await call.worker.quick.run_admitted(popped_message, call.service, record)
-    return call.reply({"message": message}, etag=record and record.id)
+    if record is None:
+        return call.reply({"message": None})
+    message = await call.worker.quick.run_admitted(popped_message, call.service, record)
+    return call.reply({"message": message}, etag=record.id)
 
 
 @routes.add("POST", "/v1/chat-forks/{doc}", "write", statuses=(201,), **_WRITE)

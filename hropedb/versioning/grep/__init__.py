@@ -1,0 +1,1 @@
+"""Searching the heads of branches for text or a pattern, with no index."""
