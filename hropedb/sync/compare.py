@@ -1,4 +1,4 @@
-"""Describing a new tree by ranges of old ones, from the top down, in bounded memory.
+"""Makes a recipe: describes a new tree as ranges of old ones, top down, in bounded memory.
 
 Equal fingerprints end the descent, so the work follows the size of the change. Trees are seen only
 through `Expand`, and so may be in a store, behind a server, or in a file.
@@ -12,25 +12,25 @@ from typing import NamedTuple, TypeAlias
 from hropedb.errors import CorruptionError
 from hropedb.rope.calls import FINGERPRINT_SIZE, split_fingerprints
 from hropedb.rope.tree import Child, RopeTree, Source
-from hropedb.sync.peer import Copy, Node, Origin, Peer
+from hropedb.sync.peer import Copy, Node, Peer, SnapshotName
 
 _WINDOW_NODES = 256  # new nodes that are opened at once
 _MAX_OLD_NODES = 384
 _SEEN_PER_LEVEL = 60_000
-_FRESH_BYTES = 1 << 20
+_NEW_RANGE_BYTES = 1 << 20
 
 Expand: TypeAlias = Callable[[list[Node]], Iterable[list[Child]]]
 """Gives the children of each node. The nodes are of one level, and those of a tree in order."""
 
 
-class Fresh(NamedTuple):
+class NewRange(NamedTuple):
     """A range of the new tree that has to travel. It starts and stops between items."""
 
     start_bytes: int
     size_bytes: int
 
 
-def root_of(origin: Origin, tree: RopeTree) -> Node:
+def root_of(origin: SnapshotName, tree: RopeTree) -> Node:
     return Node(origin, 0, tree.size_bytes, tree.level, tree.fingerprint)
 
 
@@ -53,8 +53,8 @@ def expand_through(peer: Peer) -> Expand:
     return expand
 
 
-class Seen:
-    """Where nodes first occurred in the trees described so far. It forgets, to stay small."""
+class SeenNodes:
+    """Where nodes first occurred in the trees described so far. A full level is cleared."""
 
     def __init__(self) -> None:
         self._levels: defaultdict[int, dict[bytes, Node]] = defaultdict(dict)
@@ -66,28 +66,28 @@ class Seen:
 
 
 class Comparison:
-    """Describes one tree. The receiver must have the old trees, and those that `seen` has seen."""
+    """Describes one new tree. The receiver must have the old trees, and those noted in `seen`."""
 
-    def __init__(self, new: Expand, old: Expand, seen: Seen, to_leaves: bool = False) -> None:
+    def __init__(self, new: Expand, old: Expand, seen: SeenNodes, to_leaves: bool = False) -> None:
         """Leaves are looked at only where an old tree may have them, unless `to_leaves`."""
         self._expand_new, self._expand_old = new, old
         self._seen, self._to_leaves = seen, to_leaves
         self._start_bytes = self._done_bytes = 0
         self._last_copy: Copy | None = None
         self._last_copy_at = 0
-        self._barren_windows = 0
-        self._doubted: set[Origin] = set()
+        self._unmatched_windows = 0
+        self._guesses: set[SnapshotName] = set()
 
-    def doubt(self, olds: list[Node]) -> None:
-        """These trees are guesses, whose leaves are fetched only once a larger node matches."""
-        self._doubted = {old.origin for old in olds}
+    def mark_as_guesses(self, olds: list[Node]) -> None:
+        """These old trees may be unrelated: fetch their leaves only once a larger node matches."""
+        self._guesses = {old.origin for old in olds}
 
     def describe(
         self, root: Node, olds: list[Node], start_bytes: int = 0
-    ) -> Iterator[Copy | Fresh]:
+    ) -> Iterator[Copy | NewRange]:
         """The content from `start_bytes` on, in order."""
         self._start_bytes = start_bytes
-        pending: Copy | Fresh | None = None
+        pending: Copy | NewRange | None = None
         for item in self._descend([root], olds, root.level):
             at, self._done_bytes = self._done_bytes, self._done_bytes + item.size_bytes
             if isinstance(item, Copy) and item.origin:
@@ -96,7 +96,7 @@ class Comparison:
             if skipped >= item.size_bytes:
                 continue
             extent = item.start_bytes + skipped, item.size_bytes - skipped
-            piece = Copy(item.origin, *extent) if isinstance(item, Copy) else Fresh(*extent)
+            piece = Copy(item.origin, *extent) if isinstance(item, Copy) else NewRange(*extent)
             if pending and _continues(pending, piece, at):
                 piece = piece._replace(
                     start_bytes=pending.start_bytes,
@@ -111,7 +111,7 @@ class Comparison:
     def _descend(
         self, items: list[Node | Copy], olds: list[Node], level: int
     ) -> Iterator[Node | Copy]:
-        """Each node of `items` is of that level. Yields what they come down to."""
+        """Opens the nodes of `items`, all of that level, until each is a copy or new content."""
         while (top := max((old.level for old in olds), default=0)) > level:
             olds = self._open_old(_ends(olds, 32), top)
         items, olds = self._match(items, olds, level)
@@ -124,7 +124,7 @@ class Comparison:
             count = min(8 * len(nodes) + 32, _MAX_OLD_NODES)
             near = _ends(olds, count) if len(windows) == 1 else self._nearest(olds, count)
             is_gap = level == 1 and len(nodes) == len(window) == _WINDOW_NODES
-            if is_gap and self._is_hopeless():
+            if is_gap and self._gives_up_on_window():
                 near = []
             if not nodes or (level == 1 and not near and not self._to_leaves):
                 yield from window
@@ -156,12 +156,12 @@ class Comparison:
             return item
 
         items = list(map(match, items))
-        self._doubted -= {known[fingerprint].origin for fingerprint in uses}
-        doubted = self._doubted if level == 1 or (uses and len(olds) > _WINDOW_NODES // 4) else ()
-        return items, _counterparts(items, [o for o in olds if o.origin not in doubted], uses)
+        self._guesses -= {known[fingerprint].origin for fingerprint in uses}
+        guesses = self._guesses if level == 1 or (uses and len(olds) > _WINDOW_NODES // 4) else ()
+        return items, _old_nodes_to_open(items, [o for o in olds if o.origin not in guesses], uses)
 
     def _nearest(self, olds: list[Node], count: int) -> list[Node]:
-        """Those around where the next content would be, had it only been overwritten."""
+        """The old nodes around the offset that continues the last copy."""
         if len(olds) <= count:
             return olds
         copy = self._last_copy or Copy(olds[0].origin, 0, 0)
@@ -172,26 +172,28 @@ class Comparison:
         )
         return olds[max(closest - count // 8, 0) :][:count]
 
-    def _is_hopeless(self) -> bool:
-        """Where window after window shares nothing, tries only the 1st, 2nd, 4th, 8th..."""
-        has_matched = self._done_bytes - self._last_copy_at < _FRESH_BYTES
-        self._barren_windows = 1 if has_matched else self._barren_windows + 1
-        return self._barren_windows.bit_count() != 1
+    def _gives_up_on_window(self) -> bool:
+        """In a run of windows that match nothing, only the 1st, 2nd, 4th... are compared."""
+        has_matched = self._done_bytes - self._last_copy_at < _NEW_RANGE_BYTES
+        self._unmatched_windows = 1 if has_matched else self._unmatched_windows + 1
+        return self._unmatched_windows.bit_count() != 1
 
     def _open_new(self, window: list[Node | Copy], nodes: list[Node]) -> list[Node | Copy]:
-        families = _families(self._expand_new, nodes)
+        children_of_each = _children_of(self._expand_new, nodes)
         opened: list[Node | Copy] = []
         for item in window:
-            opened += next(families) if isinstance(item, Node) else [item]
+            opened += next(children_of_each) if isinstance(item, Node) else [item]
         return opened
 
     def _open_old(self, olds: list[Node], level: int) -> list[Node]:
         parents = [old for old in olds if old.level == level]
-        opened = [child for family in _families(self._expand_old, parents) for child in family]
+        opened = [
+            child for siblings in _children_of(self._expand_old, parents) for child in siblings
+        ]
         return opened + [old for old in olds if old.level < level]
 
 
-def _families(expand: Expand, nodes: list[Node]) -> Iterator[list[Node]]:
+def _children_of(expand: Expand, nodes: list[Node]) -> Iterator[list[Node]]:
     for node, children in zip(nodes, expand(nodes) if nodes else (), strict=True):
         starts = accumulate([child.size_bytes for child in children], initial=node.start_bytes)
         yield [
@@ -200,9 +202,11 @@ def _families(expand: Expand, nodes: list[Node]) -> Iterator[list[Node]]:
         ]
 
 
-def _counterparts(items: list[Node | Copy], olds: list[Node], uses: Counter[bytes]) -> list[Node]:
+def _old_nodes_to_open(
+    items: list[Node | Copy], olds: list[Node], uses: Counter[bytes]
+) -> list[Node]:
     """The old nodes not copied as often as they occur, and those that stood where a new one is."""
-    starts, stops = set[tuple[Origin | None, int]](), set[tuple[Origin | None, int]]()
+    starts, stops = set[tuple[SnapshotName | None, int]](), set[tuple[SnapshotName | None, int]]()
     for left, right in pairwise(items):
         if isinstance(left, Copy) and isinstance(right, Node):
             starts.add((left.origin, left.start_bytes + left.size_bytes))
@@ -221,7 +225,7 @@ def _counterparts(items: list[Node | Copy], olds: list[Node], uses: Counter[byte
 
 
 def _ends(nodes: list[Node], count: int) -> list[Node]:
-    """If a long stretch was deleted, what is left of it is at its ends."""
+    """The first and last of them, since after a long deletion only those can still match."""
     return nodes if len(nodes) <= count else nodes[: count // 2] + nodes[-count // 2 :]
 
 
@@ -231,11 +235,11 @@ def _windows(items: list[Node | Copy]) -> Iterator[list[Node | Copy]]:
     return (items[start:stop] for start, stop in pairwise(cuts))
 
 
-def _continues(first: Copy | Fresh, second: Copy | Fresh, second_at: int) -> bool:
+def _continues(first: Copy | NewRange, second: Copy | NewRange, second_at: int) -> bool:
     if first.start_bytes + first.size_bytes != second.start_bytes:
         return False
     if isinstance(first, Copy):
         is_built = second.start_bytes + second.size_bytes <= second_at - first.size_bytes
         is_same = isinstance(second, Copy) and first.origin == second.origin
         return is_same and (first.origin is not None or is_built)
-    return isinstance(second, Fresh) and first.size_bytes + second.size_bytes <= _FRESH_BYTES
+    return isinstance(second, NewRange) and first.size_bytes + second.size_bytes <= _NEW_RANGE_BYTES

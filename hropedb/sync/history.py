@@ -4,12 +4,20 @@ from itertools import islice
 
 from hropedb.storage.backend import Reader
 from hropedb.storage.records import Document, Record
-from hropedb.sync.peer import DIVERGED, PAGE_ITEMS, UNPROVEN, Descent, Gap, bounded, whole_id
+from hropedb.sync.peer import (
+    DIVERGED,
+    PAGE_ITEMS,
+    UNPROVEN,
+    AncestryQuestion,
+    HistoryRange,
+    bounded,
+    whole_id,
+)
 from hropedb.versioning.ancestry import Walk, merge_bases
 from hropedb.versioning.shortcuts import may_have_shortcuts, skip_back
 
 
-def divergence(reader: Reader, question: Descent) -> str | None:
+def divergence(reader: Reader, question: AncestryQuestion) -> str | None:
     """None if `new` descends from `old`, and else the reason to refuse the move."""
     if not (doc := reader.document(question.doc)):
         return DIVERGED
@@ -27,17 +35,19 @@ def divergence(reader: Reader, question: Descent) -> str | None:
     return reason
 
 
-class GapWalk:
-    """Goes back from the wanted snapshots and the had ones together, newest first."""
+class RangeWalk:
+    """Walks back from the wanted snapshots and the target's together, newest first."""
 
-    def __init__(self, reader: Reader, doc: Document, gap: Gap) -> None:
+    def __init__(self, reader: Reader, doc: Document, missing: HistoryRange) -> None:
         self._reader, self._doc = reader, doc
-        self._walk = Walk(reader, doc, map(whole_id, bounded(gap.wanted) + bounded(gap.had)))
-        self._had = set(gap.had)
-        self.wanted = {snapshot for snapshot in gap.wanted if snapshot in self._walk}
+        self._walk = Walk(
+            reader, doc, map(whole_id, bounded(missing.wanted) + bounded(missing.had))
+        )
+        self._had = set(missing.had)
+        self.wanted = {snapshot for snapshot in missing.wanted if snapshot in self._walk}
 
     def step(self) -> Record | None:
-        """The next snapshot, if it is in the gap."""
+        """The next snapshot, if the target may lack it."""
         record = self._walk.pop()
         is_wanted, is_had = record.id in self.wanted, record.id in self._had
         parents = record.parents
@@ -50,6 +60,6 @@ class GapWalk:
         self._had.discard(record.id)
         return record if is_wanted else None
 
-    def rest(self) -> Gap:
+    def rest(self) -> HistoryRange:
         had = (snapshot for snapshot in self._had if snapshot in self._walk)
-        return Gap(self._doc.name, list(self.wanted), list(islice(had, PAGE_ITEMS)))
+        return HistoryRange(self._doc.name, list(self.wanted), list(islice(had, PAGE_ITEMS)))

@@ -8,7 +8,7 @@ So a label that has moved on both sides is refused until it is put on one snapsh
 from collections.abc import Callable, Iterator
 from typing import Literal, TypeAlias
 
-from hropedb.sync.peer import BATCH_BYTES, PAGE_ITEMS, Gap, Label, Origin, Peer
+from hropedb.sync.peer import BATCH_BYTES, PAGE_ITEMS, HistoryRange, Label, Peer, SnapshotName
 from hropedb.versioning.labels import LabelMove
 
 Outcome: TypeAlias = Literal["created", "advanced", "unchanged"]
@@ -55,7 +55,7 @@ def sync_label(
     target: Peer,
     ours: Label,
     theirs: Label | None,
-    copy_history: Callable[[list[Gap]], object],
+    copy_history: Callable[[list[HistoryRange]], object],
     lease: bytes,
 ) -> Outcome:
     """Raises `LabelRefusedError` if the target's label has to stay as it is."""
@@ -69,12 +69,14 @@ def sync_label(
         raise LabelRefusedError(MOVED_ON_BOTH_SIDES)
     last_us = theirs.time_us if theirs else None
     for batch in _batches(moves):
-        named = [Origin(ours.doc, snapshot) for snapshot in {move.snapshot for move in batch}]
+        named = [SnapshotName(ours.doc, snapshot) for snapshot in {move.snapshot for move in batch}]
         if missing := [
             o.snapshot for o, has in zip(named, target.has(named), strict=True) if not has
         ]:
             heads = target.find([(ours.doc, "main"), (ours.doc, ours.name)])
-            copy_history([Gap(ours.doc, missing, [h.snapshot for h in heads if h.snapshot])])
+            copy_history(
+                [HistoryRange(ours.doc, missing, [h.snapshot for h in heads if h.snapshot])]
+            )
         if reason := target.move_label(lease, ours.doc, ours.name, last_us, batch):
             raise LabelRefusedError(reason)
         last_us = batch[-1].time_us

@@ -20,7 +20,7 @@ BATCH_PIECES = 4096
 """A request or an answer is closed once it has passed either."""
 
 
-class Origin(NamedTuple):
+class SnapshotName(NamedTuple):
     doc: str
     snapshot: str
 
@@ -38,11 +38,11 @@ class Head(NamedTuple):
     size_bytes: int = 0
 
     @property
-    def origin(self) -> Origin:
-        return Origin(self.doc, self.snapshot or "")
+    def origin(self) -> SnapshotName:
+        return SnapshotName(self.doc, self.snapshot or "")
 
 
-class Descent(NamedTuple):
+class AncestryQuestion(NamedTuple):
     """The question whether `old` is an ancestor of `new`. The store need not have either."""
 
     doc: str
@@ -51,8 +51,8 @@ class Descent(NamedTuple):
     old_time_us: int
 
 
-class Gap(NamedTuple):
-    """The `wanted` snapshots and their ancestors, down to the first that a `had` one reaches."""
+class HistoryRange(NamedTuple):
+    """Like git's `had..wanted`: `wanted` and their ancestors, down to those that `had` reach."""
 
     doc: str
     wanted: list[str]
@@ -69,7 +69,7 @@ class StoredRecord(NamedTuple):
 class Node(NamedTuple):
     """A subtree, and where it stands in a snapshot."""
 
-    origin: Origin
+    origin: SnapshotName
     start_bytes: int
     size_bytes: int
     level: int
@@ -79,7 +79,7 @@ class Node(NamedTuple):
 class Copy(NamedTuple):
     """A range of a snapshot, or with no `origin`, of what has been built so far."""
 
-    origin: Origin | None
+    origin: SnapshotName | None
     start_bytes: int
     size_bytes: int
 
@@ -87,11 +87,11 @@ class Copy(NamedTuple):
 Piece: TypeAlias = Copy | bytes
 
 
-class Want(NamedTuple):
-    """A snapshot, and others that the receiver has and that may be like it."""
+class RecipeRequest(NamedTuple):
+    """Asks for a snapshot's recipe. `bases` are similar snapshots that the receiver has."""
 
-    origin: Origin
-    bases: list[Origin]
+    origin: SnapshotName
+    bases: list[SnapshotName]
 
 
 class RecipePart(NamedTuple):
@@ -172,7 +172,7 @@ class Bookmark(NamedTuple):
     ref_count: int
 
 
-class Guard(Protocol):
+class AccessCheck(Protocol):
     """A caller's rights. Each method raises `AccessError` if they fall short."""
 
     @property
@@ -195,29 +195,29 @@ class Peer(Protocol):
 
     def find(self, refs: list[tuple[str, str]]) -> list[Head]: ...
 
-    def divergence(self, questions: list[Descent]) -> list[str | None]:
-        """For each, None if it is so, and else the reason to refuse the move."""
+    def divergence(self, questions: list[AncestryQuestion]) -> list[str | None]:
+        """For each, None if `old` is an ancestor, and else the reason to refuse the move."""
 
-    def has(self, origins: list[Origin]) -> list[bool]: ...
+    def has(self, origins: list[SnapshotName]) -> list[bool]: ...
 
     def hold(self, lease: bytes, docs: list[str], renew: bool) -> None:
-        """Keeps gc from the snapshots of `docs`, for an hour. With none, lets go."""
+        """Stops gc from dropping snapshots of `docs`, for an hour. With none, ends the lease."""
 
-    def history(self, gaps: list[Gap]) -> tuple[list[StoredRecord], list[Gap]]:
-        """Each gap's snapshots, newest first, and what is left of the gaps."""
+    def history(self, ranges: list[HistoryRange]) -> tuple[list[StoredRecord], list[HistoryRange]]:
+        """A page of the ranges' snapshots, newest first, and the ranges that remain."""
 
-    def recipes(self, wants: list[Want]) -> list[list[Piece] | None]:
-        """For the first few wants. None stands for one too long to give whole."""
+    def recipes(self, requests: list[RecipeRequest]) -> list[list[Piece] | None]:
+        """Recipes for the first few requests. None stands for one too long for one answer."""
 
-    def roots(self, origins: list[Origin]) -> list[Node]:
-        """Of those that the store has."""
+    def roots(self, origins: list[SnapshotName]) -> list[Node]:
+        """The root nodes of those snapshots that the store has."""
 
     def outline(
-        self, origin: Origin, level: int, offsets: list[int]
+        self, origin: SnapshotName, level: int, offsets: list[int]
     ) -> list[tuple[bytes, list[int]]]:
         """The fingerprints and sizes of the children of the nodes that begin at those bytes."""
 
-    def read(self, origin: Origin, ranges: list[tuple[int, int]]) -> list[bytes]:
+    def read(self, origin: SnapshotName, ranges: list[tuple[int, int]]) -> list[bytes]:
         """Each range is a start and a size, in bytes."""
 
     def drafted(self, doc: str, fingerprint: bytes) -> int:

@@ -1,4 +1,4 @@
-"""The calls of a sync that write. They take nothing on trust.
+"""The calls of a sync that write. They check all that they are given.
 
 A tree too large for one request grows as a draft: the canonical rope of the content so far, held
 by a pin whose key follows from the document and the fingerprint. So any later sync finds it.
@@ -23,16 +23,16 @@ from hropedb.storage.upload import Staged
 from hropedb.sync import bookmarks, metadata
 from hropedb.sync.history import divergence
 from hropedb.sync.peer import (
+    AncestryQuestion,
     Attrs,
     Bookmark,
     Copy,
-    Descent,
     Head,
     LogPoint,
-    Origin,
     Piece,
     RecipePart,
     Rewrite,
+    SnapshotName,
     StoredRecord,
     bounded,
     mismatch,
@@ -51,7 +51,7 @@ class StorePeer(Sender):
 
     @property
     def _caller(self) -> Caller | None:
-        return self._guard.caller if self._guard else None
+        return self._access.caller if self._access else None
 
     def _draft_pin(self, doc: str, fingerprint: bytes) -> Pin:
         return self._pin(b"draft", doc.encode(), fingerprint)
@@ -70,10 +70,10 @@ class StorePeer(Sender):
         backend, nodes = self._store.backend, self._store.nodes
 
         def work(writer: Writer) -> bool:
-            arrival = _Arrival(writer, View(writer, nodes), self._caller)
+            received = _ReceivedParts(writer, View(writer, nodes), self._caller)
             for part, record in zip(parts, records, strict=True):
-                arrival.add(part, record, partial(self._draft_pin, part.doc, part.fingerprint))
-            nodes.add_prepared(writer, [nodes.prepare(writer, arrival.nodes)])
+                received.add(part, record, partial(self._draft_pin, part.doc, part.fingerprint))
+            nodes.add_prepared(writer, [nodes.prepare(writer, received.nodes)])
             return writer.wants_packing()
 
         try:
@@ -89,15 +89,17 @@ class StorePeer(Sender):
     def move(self, lease: bytes, heads: list[Head], backfilled: list[str]) -> list[str | None]:
         docs = {head.doc for head in bounded(heads)}
         self._require("write", docs)
-        verdicts = self._store.read_transaction(lambda view: [_judge(view, head) for head in heads])
+        checks = self._store.read_transaction(
+            lambda view: [_check_move(view, head) for head in heads]
+        )
 
         def work(writer: Writer) -> list[str | None]:
             self._pin(b"lease", lease).check(writer)
             view, outcomes = View(writer, self._store.nodes), []
-            for head, (judged, fault) in zip(heads, verdicts, strict=True):
+            for head, (checked, fault) in zip(heads, checks, strict=True):
                 current = find_head(view, head.doc, head.ref)
-                if current.snapshot != judged.snapshot or current.kind != judged.kind:
-                    judged, fault = _judge(view, head)
+                if current.snapshot != checked.snapshot or current.kind != checked.kind:
+                    checked, fault = _check_move(view, head)
                 if not fault and current.snapshot != head.snapshot:
                     fault = _move(writer, head, self._caller)
                 outcomes.append(fault)
@@ -148,8 +150,8 @@ class StorePeer(Sender):
         return self._store.backend.read(work)
 
     def save_bookmark(self, key: bytes, bookmark: Bookmark) -> None:
-        if self._guard:
-            self._guard.require("write", None)
+        if self._access:
+            self._access.require("write", None)
         row = self._bookmark_key(key), bookmark, bookmarks.LIFE_SECONDS
         self._store.backend.write(lambda w: expiring.put(w, *row), [expiring.lock_name(row[0])])
 
@@ -165,7 +167,7 @@ class StorePeer(Sender):
             content = Staged(tree, [], pin)
             where = write.doc, write.branch, write.expect, write.note
             operation = Write(*where, content=content, kind=write.kind, create=write.create)
-            key = self._guard.admit([operation], write.key) if self._guard else write.key
+            key = self._access.admit([operation], write.key) if self._access else write.key
             record = self._store.commit([operation], key)[0]
         finally:
             pin.release()
@@ -189,17 +191,17 @@ def _record_of(part: RecipePart) -> Record | None:
     return record
 
 
-class _Arrival:
+class _ReceivedParts:
     """The parts of one request. Their new nodes gather in `nodes`, to be packed side by side."""
 
     def __init__(self, writer: Writer, view: View, caller: Caller | None) -> None:
         self._writer, self._view, self._caller = writer, view, caller
-        self._trees: dict[Origin, RopeTree] = {}
+        self._trees: dict[SnapshotName, RopeTree] = {}
         self._drafts: dict[bytes, RopeTree] = {}
         self.nodes = Batch()
 
     def add(self, part: RecipePart, record: Record | None, draft_pin: Callable[[], Pin]) -> None:
-        if record and record_at(self._writer, Origin(record.doc, record.id)):
+        if record and record_at(self._writer, SnapshotName(record.doc, record.id)):
             return
         if record and not part.start_bytes:
             self._add_snapshot(record, self._build(part.kind, None, part.pieces))
@@ -219,7 +221,7 @@ class _Arrival:
             self._drafts[pin.key] = tree
             pin.hold(self._writer, [tree.fingerprint], is_new=True)
 
-    def _base(self, origin: Origin) -> RopeTree:
+    def _base(self, origin: SnapshotName) -> RopeTree:
         if origin not in self._trees:
             record = record_at(self._writer, origin)
             if record is None:
@@ -252,14 +254,14 @@ class _Arrival:
         orphans.check_parents(self._writer, doc, record)
         orphans.check_children(self._writer, doc, record)
         self.nodes.add_tree(tree)
-        self._trees[Origin(record.doc, record.id)] = tree
+        self._trees[SnapshotName(record.doc, record.id)] = tree
         self._writer.add_snapshot(doc, record.id, record.body())
         add_shortcuts(self._writer, doc, record)
         authorship.record_snapshot(self._writer, doc, record.id, self._caller)
         pins.queue_for_gc(self._writer, [tree.fingerprint])
 
     def _document(self, record: Record) -> Document:
-        """A new one is left as if deleted, so that nobody sees it until it has a branch."""
+        """The record's document. A new one is marked deleted, to hide it until it has a branch."""
         doc = self._writer.document(record.doc)
         if doc is None:
             return self._writer.set_kind(self._writer.add_document(record.doc, record.kind), None)
@@ -268,7 +270,7 @@ class _Arrival:
         return doc
 
 
-def _judge(view: View, head: Head) -> tuple[Head, str | None]:
+def _check_move(view: View, head: Head) -> tuple[Head, str | None]:
     """Where the ref is now, and why it can't go from there to `head`."""
     record = record_at(view.reader, head.origin)
     if record is None:
@@ -276,7 +278,7 @@ def _judge(view: View, head: Head) -> tuple[Head, str | None]:
     current = find_head(view, head.doc, head.ref)
     fault = mismatch(head._replace(kind=record.kind), current)
     if current.snapshot and not fault:
-        question = Descent(head.doc, record.id, current.snapshot, current.time_us)
+        question = AncestryQuestion(head.doc, record.id, current.snapshot, current.time_us)
         return current, divergence(view.reader, question)
     return current, fault
 

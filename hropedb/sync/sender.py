@@ -1,4 +1,4 @@
-"""The calls of a sync that only read. Nodes are reached from a named snapshot, never by name."""
+"""The calls of a sync that only read. A node is reached through a snapshot, never directly."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -16,26 +16,26 @@ from hropedb.storage.backend import Reader
 from hropedb.storage.pins import Pin
 from hropedb.storage.records import Document, Record, Ref, pack
 from hropedb.sync import bookmarks
-from hropedb.sync.compare import Comparison, Fresh, Seen, expand_stored, root_of
-from hropedb.sync.history import GapWalk, divergence
+from hropedb.sync.compare import Comparison, NewRange, SeenNodes, expand_stored, root_of
+from hropedb.sync.history import RangeWalk, divergence
 from hropedb.sync.metadata import read_metadata
 from hropedb.sync.peer import (
     BATCH_BYTES,
     BATCH_PIECES,
     PAGE_ITEMS,
+    AccessCheck,
+    AncestryQuestion,
     Copy,
-    Descent,
-    Gap,
-    Guard,
     Head,
+    HistoryRange,
     LogPoint,
     Metadata,
     MovedRefs,
     Node,
-    Origin,
     Piece,
+    RecipeRequest,
+    SnapshotName,
     StoredRecord,
-    Want,
     bounded,
     whole_id,
 )
@@ -55,8 +55,8 @@ _MAX_BASES = 4
 _WALK_STEPS = 20 * PAGE_ITEMS
 
 
-def record_at(reader: Reader, origin: Origin) -> Record | None:
-    """Also of a document that has no branch, as one has while its first snapshots arrive."""
+def record_at(reader: Reader, origin: SnapshotName) -> Record | None:
+    """Finds it in a deleted document too, which is how one looks while it first arrives."""
     doc = reader.document(origin.doc)
     return doc and reader.snapshot(doc, whole_id(origin.snapshot))
 
@@ -76,16 +76,16 @@ def find_head(view: View, name: str, ref_name: str) -> Head:
 
 
 class Sender:
-    def __init__(self, store: Store, guard: Guard | None = None) -> None:
-        self._store, self._guard = store, guard
+    def __init__(self, store: Store, guard: AccessCheck | None = None) -> None:
+        self._store, self._access = store, guard
 
     def _require(self, right: Literal["read", "write"], docs: Iterable[str]) -> None:
         for doc in set(docs):
             check_name(doc)
-            if self._guard:
-                self._guard.require(right, doc)
+            if self._access:
+                self._access.require(right, doc)
 
-    def _look(self, docs: Iterable[str], work: Callable[[View], T]) -> T:
+    def _read(self, docs: Iterable[str], work: Callable[[View], T]) -> T:
         self._require("read", docs)
         return self._store.read_transaction(work)
 
@@ -94,7 +94,7 @@ class Sender:
 
     def _visible(self, prefix: str) -> Scope:
         check_label(prefix, "the prefix")
-        prefix, with_name = self._guard.narrow(prefix) if self._guard else (prefix, False)
+        prefix, with_name = self._access.narrow(prefix) if self._access else (prefix, False)
         return Scope(prefix, prefix[:-1] if with_name else "")
 
     def _settle_log(self) -> bool:
@@ -122,11 +122,11 @@ class Sender:
         asked = covers, since, min(most, bookmarks.MAX_LOG_ENTRIES), backwards
         if not self._settle_log():
             return None
-        return self._look(names, lambda view: bookmarks.moved_since(view.reader, *asked))
+        return self._read(names, lambda view: bookmarks.moved_since(view.reader, *asked))
 
     def metadata(self, docs: list[str]) -> Metadata:
         limits.PAGE_ITEMS.check(len(docs))
-        return self._look(docs, lambda view: read_metadata(view.reader, docs))
+        return self._read(docs, lambda view: read_metadata(view.reader, docs))
 
     def label_history(self, doc: str, name: str, before_us: int | None) -> list[LabelMove]:
         before = None if before_us is None else check_count(before_us, "a time")
@@ -137,7 +137,7 @@ class Sender:
             sizes = accumulate(move.size_bytes for move in moves)
             return moves[: bisect_left(list(sizes), BATCH_BYTES) + 1]
 
-        return self._look([doc], work)
+        return self._read([doc], work)
 
     def heads(
         self, scope: str | list[str], after: tuple[str, str]
@@ -164,19 +164,19 @@ class Sender:
                     return found, (doc.name, refs[-1].name if refs else "")
             return found, None
 
-        return self._look(() if isinstance(scope, str) else scope, work)
+        return self._read(() if isinstance(scope, str) else scope, work)
 
     def find(self, refs: list[tuple[str, str]]) -> list[Head]:
         docs = [doc for doc, _ in bounded(refs)]
-        return self._look(docs, lambda view: [find_head(view, *ref) for ref in refs])
+        return self._read(docs, lambda view: [find_head(view, *ref) for ref in refs])
 
-    def divergence(self, questions: list[Descent]) -> list[str | None]:
+    def divergence(self, questions: list[AncestryQuestion]) -> list[str | None]:
         docs = [question.doc for question in bounded(questions)]
-        return self._look(docs, lambda view: [divergence(view.reader, q) for q in questions])
+        return self._read(docs, lambda view: [divergence(view.reader, q) for q in questions])
 
-    def has(self, origins: list[Origin]) -> list[bool]:
+    def has(self, origins: list[SnapshotName]) -> list[bool]:
         docs = [origin.doc for origin in bounded(origins)]
-        return self._look(docs, lambda view: [bool(record_at(view.reader, o)) for o in origins])
+        return self._read(docs, lambda view: [bool(record_at(view.reader, o)) for o in origins])
 
     def hold(self, lease: bytes, docs: list[str], renew: bool) -> None:
         limits.PAGE_ITEMS.check(len(docs))
@@ -187,45 +187,49 @@ class Sender:
         else:
             pin.release()
 
-    def history(self, gaps: list[Gap]) -> tuple[list[StoredRecord], list[Gap]]:
-        def work(view: View) -> tuple[list[StoredRecord], list[Gap]]:
+    def history(self, ranges: list[HistoryRange]) -> tuple[list[StoredRecord], list[HistoryRange]]:
+        def work(view: View) -> tuple[list[StoredRecord], list[HistoryRange]]:
             entries, steps, size = list[StoredRecord](), 0, 0
-            for index, gap in enumerate(gaps):
-                walk = GapWalk(view.reader, view.document(gap.doc, even_deleted=True), gap)
+            for index, missing in enumerate(ranges):
+                walk = RangeWalk(
+                    view.reader, view.document(missing.doc, even_deleted=True), missing
+                )
                 while walk.wanted:
                     if len(entries) == PAGE_ITEMS or size > BATCH_BYTES or steps == _WALK_STEPS:
-                        return entries, [walk.rest(), *gaps[index + 1 :]]
+                        return entries, [walk.rest(), *ranges[index + 1 :]]
                     steps += 1
                     if record := walk.step():
-                        entries.append(StoredRecord(gap.doc, record.body()))
-                        size += len(entries[-1].body) + len(gap.doc)
+                        entries.append(StoredRecord(missing.doc, record.body()))
+                        size += len(entries[-1].body) + len(missing.doc)
             return entries, []
 
-        return self._look([gap.doc for gap in bounded(gaps)], work)
+        return self._read([missing.doc for missing in bounded(ranges)], work)
 
-    def recipes(self, wants: list[Want]) -> list[list[Piece] | None]:
+    def recipes(self, requests: list[RecipeRequest]) -> list[list[Piece] | None]:
         def work(view: View) -> list[list[Piece] | None]:
-            recipes, seen, size, count = list[list[Piece] | None](), Seen(), 0, 0
-            for want in wants:
-                bases = _trees(view, want.bases[:_MAX_BASES])
-                recipes.append(pieces := _recipe(view, want.origin, bases, seen))
+            recipes, seen, size, count = list[list[Piece] | None](), SeenNodes(), 0, 0
+            for request in requests:
+                bases = _trees(view, request.bases[:_MAX_BASES])
+                recipes.append(pieces := _recipe(view, request.origin, bases, seen))
                 size += sum([len(p) for p in pieces or () if isinstance(p, bytes)])
                 count += len(pieces) if pieces is not None else BATCH_PIECES // 16
                 if size > BATCH_BYTES or count > BATCH_PIECES:
                     break
             return recipes
 
-        named = (origin for want in bounded(wants) for origin in (want.origin, *want.bases))
-        return self._look((origin.doc for origin in named), work)
+        named = (
+            origin for request in bounded(requests) for origin in (request.origin, *request.bases)
+        )
+        return self._read((origin.doc for origin in named), work)
 
-    def roots(self, origins: list[Origin]) -> list[Node]:
+    def roots(self, origins: list[SnapshotName]) -> list[Node]:
         def work(view: View) -> list[Node]:
             return [root_of(*found) for found in _trees(view, origins).items()]
 
-        return self._look([origin.doc for origin in bounded(origins)], work)
+        return self._read([origin.doc for origin in bounded(origins)], work)
 
     def outline(
-        self, origin: Origin, level: int, offsets: list[int]
+        self, origin: SnapshotName, level: int, offsets: list[int]
     ) -> list[tuple[bytes, list[int]]]:
         limits.PAGE_ITEMS.check(len(offsets))
 
@@ -233,9 +237,9 @@ class Sender:
             nodes = _nodes_at(view, _tree(view, origin), check_count(level, "level", 1), offsets)
             return [(n.child_fingerprints(), [c.size_bytes for c in n.children()]) for n in nodes]
 
-        return self._look([origin.doc], work)
+        return self._read([origin.doc], work)
 
-    def read(self, origin: Origin, ranges: list[tuple[int, int]]) -> list[bytes]:
+    def read(self, origin: SnapshotName, ranges: list[tuple[int, int]]) -> list[bytes]:
         for start, size in bounded(ranges):
             check_count(start, "a start")
             check_count(size, "a size")
@@ -245,15 +249,15 @@ class Sender:
             tree = _tree(view, origin)
             return [tree.read(*tree.byte_range(at, at + size, "raw")) for at, size in ranges]
 
-        return self._look([origin.doc], work)
+        return self._read([origin.doc], work)
 
 
-def _trees(view: View, origins: Collection[Origin]) -> dict[Origin, RopeTree]:
+def _trees(view: View, origins: Collection[SnapshotName]) -> dict[SnapshotName, RopeTree]:
     records = {origin: record_at(view.reader, origin) for origin in origins}
     return {origin: view.tree(record) for origin, record in records.items() if record}
 
 
-def _tree(view: View, origin: Origin) -> RopeTree:
+def _tree(view: View, origin: SnapshotName) -> RopeTree:
     record = record_at(view.reader, origin)
     if record is None:
         raise NotFoundError(f"{origin.doc!r} has no snapshot {origin.snapshot}")
@@ -261,7 +265,7 @@ def _tree(view: View, origin: Origin) -> RopeTree:
 
 
 def _nodes_at(view: View, root: RopeTree, level: int, offsets: list[int]) -> list[RopeTree]:
-    """Loads a level at a time."""
+    """The nodes of that level that begin at those offsets. It loads a level at a time."""
     ordered, nodes = sorted(offsets), {0: root}
     for _ in range(level, root.level):
         below = {}
@@ -277,7 +281,7 @@ def _nodes_at(view: View, root: RopeTree, level: int, offsets: list[int]) -> lis
 
 
 def _recipe(
-    view: View, origin: Origin, bases: dict[Origin, RopeTree], seen: Seen
+    view: View, origin: SnapshotName, bases: dict[SnapshotName, RopeTree], seen: SeenNodes
 ) -> list[Piece] | None:
     tree, pieces, start = _tree(view, origin), list[Piece](), 0
     bases = {base: old for base, old in bases.items() if old.kind == tree.kind}
@@ -290,9 +294,9 @@ def _recipe(
     olds = [root_of(*base) for base in bases.items()]
     comparison = Comparison(expand, expand, seen, to_leaves=True)
     for piece in comparison.describe(root_of(origin, tree), olds, start):
-        literal_bytes += piece.size_bytes if isinstance(piece, Fresh) else 0
+        literal_bytes += piece.size_bytes if isinstance(piece, NewRange) else 0
         if literal_bytes > RECIPE_BYTES or len(pieces) == _RECIPE_PIECES:
             return None
         stop = piece.start_bytes + piece.size_bytes
-        pieces.append(tree.read(piece.start_bytes, stop) if isinstance(piece, Fresh) else piece)
+        pieces.append(tree.read(piece.start_bytes, stop) if isinstance(piece, NewRange) else piece)
     return pieces

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 
 from hropedb import limits
 from hropedb.errors import (
+    AccessError,
     CorruptionError,
     HropeError,
     InvalidInputError,
@@ -16,24 +17,24 @@ from hropedb.errors import (
 from hropedb.storage import pins
 from hropedb.storage.records import now_us, snapshot_id
 from hropedb.sync import bookmarks
-from hropedb.sync.holdings import Holdings
+from hropedb.sync.copying import SnapshotCopier, TransferStats
 from hropedb.sync.labels import LabelRefusedError, sync_label
 from hropedb.sync.peer import (
     PAGE_ITEMS,
+    AncestryQuestion,
     Attrs,
     Bookmark,
-    Descent,
-    Gap,
     Head,
+    HistoryRange,
     Label,
     LogPoint,
-    Origin,
     Peer,
+    SnapshotName,
     mismatch,
 )
 from hropedb.sync.report import Refusal, SyncReport
 from hropedb.sync.sender import RECIPE_BYTES
-from hropedb.sync.shipping import Shipment, Tally
+from hropedb.sync.target_contents import TargetContents
 
 _ATTEMPTS = 4
 _ATTRS_PER_CALL = 32  # of the largest, so many fit in a message
@@ -41,7 +42,7 @@ _LOG_ENTRIES_PER_REF = 20  # cost about as much to read as one ref does to compa
 
 
 class _Lease:
-    """Keeps gc on one peer from the documents in hand."""
+    """Stops one peer's gc from pruning the documents that are being synced."""
 
     def __init__(self, peer: Peer) -> None:
         self._peer, self.key = peer, os.urandom(16)
@@ -69,7 +70,7 @@ class Transfer:
     def __init__(self, source: Peer, target: Peer, progress: Callable[[int, int], object]) -> None:
         self._source, self._target, self._progress = source, target, progress
         self._source_lease, self._target_lease = _Lease(source), _Lease(target)
-        self._holdings, self._tally = Holdings(target), Tally(self._on_progress)
+        self._contents, self._stats = TargetContents(target), TransferStats(self._on_progress)
         self._counts = Counter[str]()
         self._refused: list[Refusal] = []
 
@@ -85,14 +86,14 @@ class Transfer:
         finally:
             self._source_lease.release()
         self._target_lease.release()
-        counts, tally = self._counts, self._tally
+        counts, stats = self._counts, self._stats
         return SyncReport(
             counts["created"],
             counts["advanced"],
             counts["unchanged"],
-            tally.snapshots,
-            tally.sent_bytes,
-            tally.reused_bytes,
+            stats.snapshots,
+            stats.sent_bytes,
+            stats.reused_bytes,
             sorted(self._refused),
         )
 
@@ -103,18 +104,19 @@ class Transfer:
                 source_key, source_end = self._source.log_end(scope)
                 saved, target_end = self._target.bookmark(source_key)
                 key = source_key
-        if not (saved and (source_end_now := self._sync_moved(scope, saved))):
-            for heads in self._pages(scope):
-                self._sync_page(heads, list({head.doc: None for head in heads}))
+        if saved and (read_to := self._sync_moved(scope, saved)):
+            source_end = read_to
         else:
-            source_end = source_end_now
+            for heads in self._pages(scope):
+                self._sync_page(heads, sorted({head.doc for head in heads}))
         ref_count = self._counts.total()
         if key and not self._refused and ref_count >= bookmarks.MIN_REFS:
             # Past this sync's own entries, unless another writer has undone something meanwhile.
             undone = self._target.moved_since(scope, target_end, bookmarks.MAX_LOG_ENTRIES, True)
             target_end = undone.end if undone and not undone.refs else target_end
             if (reached := Bookmark(source_end, target_end, ref_count)) != saved:
-                self._target.save_bookmark(key, reached)
+                with suppress(AccessError, UnavailableError):  # the sync itself is done
+                    self._target.save_bookmark(key, reached)
 
     def _sync_moved(self, scope: str | list[str], saved: Bookmark) -> LogPoint | None:
         """Syncs what has moved since a bookmark, and returns how far the source's log was read.
@@ -167,7 +169,7 @@ class Transfer:
             self._sync_label(label, their_labels.get(label[:2]))
 
     def _sync_label(self, ours: Label, theirs: Label | None) -> None:
-        copy = Shipment(self._source, self._target, self._holdings, self._tally, {}).ship
+        copy = SnapshotCopier(self._source, self._target, self._contents, self._stats, {}).copy
         try:
             peers = self._source, self._target
             self._counts[sync_label(*peers, ours, theirs, copy, self._target_lease.key)] += 1
@@ -181,7 +183,7 @@ class Transfer:
 
     def _sync_heads(self, heads: list[Head]) -> None:
         theirs = self._target.find([(head.doc, head.ref) for head in heads])
-        self._holdings.note_heads(theirs)
+        self._contents.note_heads(theirs)
         differing = [ours for ours, other in zip(heads, theirs, strict=True) if ours != other]
         self._counts["unchanged"] += len(heads) - len(differing)
         if not differing:
@@ -196,12 +198,12 @@ class Transfer:
             except NotFoundError:  # something was deleted meanwhile, on one side or the other
                 if not attempts_left:
                     raise
-                self._holdings, neighbours = Holdings(self._target), {}
+                self._contents, neighbours = TargetContents(self._target), {}
 
     def _sync_refs(
-        self, refs: list[tuple[str, str]], in_step: list[Head], neighbours: dict[str, Origin]
+        self, refs: list[tuple[str, str]], in_step: list[Head], neighbours: dict[str, SnapshotName]
     ) -> None:
-        """Looks the refs up again, now that gc is held off."""
+        """Looks the refs up again, now that the leases are held, and syncs them."""
         pairs = list(zip(self._source.find(refs), self._target.find(refs), strict=True))
         if any(
             (head.doc, head.ref) != ref
@@ -213,11 +215,13 @@ class Transfer:
         moving, behind, refused = self._classify(pairs)
         if moving:
             had = [*in_step, *behind, *(theirs for _, theirs in pairs)]
-            gaps = self._gaps(moving, had, {(r.doc, r.ref) for r in refused})
-            shipment = Shipment(self._source, self._target, self._holdings, self._tally, neighbours)
-            shipment.ship(gaps)
+            ranges = self._missing_ranges(moving, had, {(r.doc, r.ref) for r in refused})
+            copier = SnapshotCopier(
+                self._source, self._target, self._contents, self._stats, neighbours
+            )
+            copier.copy(ranges)
             heads = [ours for ours, _ in moving]
-            faults = self._target.move(self._target_lease.key, heads, list(shipment.backfilled))
+            faults = self._target.move(self._target_lease.key, heads, list(copier.backfilled))
             for (ours, theirs), fault in zip(moving, faults, strict=True):
                 if fault:
                     refused.append(Refusal(ours.doc, ours.ref, fault))
@@ -243,7 +247,9 @@ class Transfer:
         for peer in (self._source, self._target):
             cases = [(newer, older) for asked, newer, older in unsure if asked is peer]
             questions = [
-                Descent(newer.doc, newer.origin.snapshot, older.origin.snapshot, older.time_us)
+                AncestryQuestion(
+                    newer.doc, newer.origin.snapshot, older.origin.snapshot, older.time_us
+                )
                 for newer, older in cases
             ]
             answers = peer.divergence(questions) if questions else []
@@ -256,10 +262,10 @@ class Transfer:
                     behind.append(older)
         return moving, behind, refused
 
-    def _gaps(
+    def _missing_ranges(
         self, moving: list[tuple[Head, Head]], had: list[Head], diverged: set[tuple[str, str]]
-    ) -> list[Gap]:
-        """Only what a ref of the target reaches counts as had: the rest may have lost ancestors."""
+    ) -> list[HistoryRange]:
+        """The history to copy. Only what a ref of the target reaches is sure to be whole there."""
         wanted, known = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
         for ours, _ in moving:
             wanted[ours.doc].add(ours.origin.snapshot)
@@ -270,11 +276,11 @@ class Transfer:
             if head.snapshot:
                 known[head.doc].add(head.snapshot)
         # The source has not heard of a diverged head, but may know its recent ancestors.
-        if unheard := [h for h in had if h.doc in forked and (h.doc, h.ref) in diverged]:
-            recent = [Gap(head.doc, [head.origin.snapshot], []) for head in unheard]
+        if unknown_there := [h for h in had if h.doc in forked and (h.doc, h.ref) in diverged]:
+            recent = [HistoryRange(head.doc, [head.origin.snapshot], []) for head in unknown_there]
             for entry in self._target.history(recent)[0]:
                 known[entry.doc].add(snapshot_id(*entry))
-        return [Gap(doc, list(wanted[doc]), list(known[doc])) for doc in sorted(wanted)]
+        return [HistoryRange(doc, list(wanted[doc]), list(known[doc])) for doc in sorted(wanted)]
 
 
 @contextmanager
@@ -303,7 +309,7 @@ def _is_within(doc: str, scope: str | list[str]) -> bool:
     return doc.startswith(scope) if isinstance(scope, str) else doc in scope
 
 
-def _neighbours(heads: list[Head], in_step: set[Head]) -> dict[str, Origin]:
+def _neighbours(heads: list[Head], in_step: set[Head]) -> dict[str, SnapshotName]:
     """For each document, a small head in both stores whose name is near: it may begin alike."""
     usable = {head for head in in_step if head.size_bytes <= RECIPE_BYTES}
     nearest = next((head for head in heads if head in usable), None)

@@ -1,4 +1,4 @@
-"""The tree of content that is in no store, found in bounded memory."""
+"""Hashes content that is in no store, such as a file, into a tree, in bounded memory."""
 
 from collections.abc import Callable, Iterable
 
@@ -13,7 +13,7 @@ from hropedb.sync.peer import Node
 def hash_content(
     pieces: Iterable[bytes], kind: Kind, note: Callable[[Batch], None] = lambda _: None
 ) -> RopeTree:
-    """The root alone. `note` is shown the nodes as they are made, and then they are let go."""
+    """Returns the root alone. `note` is given each batch of nodes before that is freed."""
     builder, cut_short = Builder(kind), b""
     for piece in pieces:
         data = memoryview(cut_short + piece)

@@ -41,7 +41,7 @@ def answer(peer: Peer, call: str, request: bytes) -> bytes:
     return encode(getattr(peer, call)(*arguments))
 
 
-def distant_peer(exchange: Callable[[str, bytes], bytes]) -> Peer:
+def remote_peer(exchange: Callable[[str, bytes], bytes]) -> Peer:
     """`exchange` takes a call and its request to `answer`, wherever that is."""
 
     def send(call: str, *arguments: object) -> Any:

@@ -1,4 +1,4 @@
-"""Hunks between two flat sequences, within a budget."""
+"""Diffs two sequences in memory, through the C kernel, within a limit on its work."""
 
 from array import array
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -16,7 +16,7 @@ _SEARCH_PER_CALL, _SEARCH_PER_SYMBOL = 1 << 23, 64
 
 
 class Hunk(NamedTuple):
-    """[a_start, a_stop) of the old content gives way to [b_start, b_stop) of the new."""
+    """[a_start, a_stop) of the old content is replaced by [b_start, b_stop) of the new."""
 
     a_start: int
     a_stop: int
@@ -46,7 +46,7 @@ class Hunk(NamedTuple):
 def located(
     hunks: Iterable[Hunk], a_offsets: Sequence[int], b_offsets: Sequence[int]
 ) -> Iterator[Hunk]:
-    """From the indices of pieces to their offsets."""
+    """Converts hunks from indices of lines or items to offsets in bytes."""
     for a_start, a_stop, b_start, b_stop in hunks:
         yield Hunk(a_offsets[a_start], a_offsets[a_stop], b_offsets[b_start], b_offsets[b_stop])
 
@@ -66,7 +66,7 @@ class Budget:
         return True
 
     def align(self, a: Sequence[Hashable], b: Sequence[Hashable]) -> list[Hunk]:
-        """The caller has paid for the symbols."""
+        """The hunks that turn `a` into `b`. Call `spend` for their symbols first."""
         numbers: dict[Hashable, int] = {}
         fresh = count()
         a_symbols, b_symbols = (

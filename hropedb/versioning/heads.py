@@ -37,7 +37,7 @@ def _load_all(source: Source, roots: list[bytes]) -> Iterator[RopeTree]:
 
 
 def _key_beside(pivot: RopeTree, tree: RopeTree) -> tuple[int, int, bytes]:
-    """Sorts as `tree` does, up to ties: by where it leaves `pivot`, then by how it goes on."""
+    """A sort key for `tree`, with ties: where it first differs from `pivot`, and what follows."""
     side, shared_bytes = tree.compare(pivot), tree.lcp(pivot, "byte")
     following = tree.read(shared_bytes, min(shared_bytes + _KEY_BYTES, tree.size_bytes))
     if tree.kind == "tokens":

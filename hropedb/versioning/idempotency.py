@@ -1,4 +1,4 @@
-"""Keys that make a retried write land once. A result holds no name and no content."""
+"""Idempotency keys, which make a retried write land once. They store no name and no content."""
 
 from array import array
 from collections.abc import Sequence

@@ -84,16 +84,16 @@ def merged_pieces(
 ) -> Iterator[ContentRange | ThreeWayHunk]:
     """The result in order, with a `ThreeWayHunk` for each conflict."""
     done_bytes = 0
-    for place in three_way_hunks(base, ours, theirs):
-        if (outcome := place.outcome()) is not place.ours:
-            yield ContentRange(ours, done_bytes, place.ours.start_bytes)
-            yield outcome or place
-            done_bytes = place.ours.stop_bytes
+    for hunk in three_way_hunks(base, ours, theirs):
+        if (outcome := hunk.outcome()) is not hunk.ours:
+            yield ContentRange(ours, done_bytes, hunk.ours.start_bytes)
+            yield outcome or hunk
+            done_bytes = hunk.ours.stop_bytes
     yield ContentRange(ours, done_bytes, ours.size_bytes)
 
 
 def _disagreements(one: RopeTree, other: RopeTree) -> Iterator[ContentRange | ThreeWayHunk]:
-    """A merge that has no base to go by."""
+    """Merges two trees that have no base: every difference is a conflict."""
     done_bytes = 0
     for hunk in merge_hunks(one, other):
         yield ContentRange(one, done_bytes, hunk.a_start)
@@ -105,7 +105,7 @@ def _disagreements(one: RopeTree, other: RopeTree) -> Iterator[ContentRange | Th
 
 
 def join_pieces(like: RopeTree, pieces: Iterable[ContentRange | ThreeWayHunk]) -> RopeTree:
-    """A conflict becomes a mark that no real content has."""
+    """Joins the pieces, with a marker that no real content has in place of each conflict."""
     builder = Builder(like.kind)
     for piece in pieces:
         if isinstance(piece, ContentRange):
@@ -152,7 +152,7 @@ class Ancestry:
         self._merges_left = _MAX_BASE_MERGES
 
     def as_one(self, bases: list[Record], ours: list[Record], theirs: Record) -> RopeTree:
-        """`ours` are snapshots that stand for their merge."""
+        """One tree for all the bases. `ours` are snapshots whose merge would be our side."""
         if len(bases) > 1 and (agreed := self._joins(bases, ours) & self._joins(bases, [theirs])):
             return self._view.source.load(bytes.fromhex(min(agreed)))
         merged = self._view.tree(bases[0])
@@ -166,7 +166,7 @@ class Ancestry:
         return merged
 
     def _joins(self, bases: list[Record], heads: list[Record]) -> set[str]:
-        """The contents of the heads' own merges of the bases. One that both sides have serves."""
+        """The fingerprints of merges of exactly these bases among the heads' ancestors."""
         ids, newest_us = {base.id for base in bases}, max(base.time_us for base in bases)
         walk = Walk(self._view.reader, self._doc, [head.id for head in heads])
         since = takewhile(lambda record: record.time_us > newest_us, walk)

@@ -1,4 +1,4 @@
-"""Snapshots that arrived without a parent, which must be checked if that parent ever follows.
+"""Tracks snapshots that a sync brought without a parent, to check that parent if it arrives.
 
 Retention drops parents, so their absence is no fault. But log, merge and gc count on every parent
 being older than its child, in whichever order the two came. Nothing else leads from a parent to

@@ -1,4 +1,4 @@
-"""Snapshot records from another store, held to every rule that a commit here would keep."""
+"""Validates snapshot records from another store, by the rules that a local commit keeps."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""Where two trees differ, roughly, found without reading what they share.
+"""Finds the rough regions in which two trees differ, without reading what they share.
 
 Nodes are aligned by fingerprint, a level at a time, and only those left over are opened. That fails
 in repetitive content: a node there equals many others, and after an edit the cuts may never fall

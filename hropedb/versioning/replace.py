@@ -1,4 +1,4 @@
-"""Finding the one place at which some content occurs, as agents' edit tools do."""
+"""Replaces the only occurrence of some content, as agents' edit tools do."""
 
 from itertools import islice
 

@@ -49,7 +49,7 @@ def store_rule(writer: Writer, prefix: str, rule: Retention) -> None:
 
 
 def rule_for(rules: dict[str, Retention], doc: str) -> Retention:
-    """That of the longest prefix. Only the undo window is inherited from shorter ones."""
+    """The rule with the longest prefix of `doc`. Only the undo window comes from shorter ones."""
     fitting = [rules[prefix] for prefix in sorted(filter(doc.startswith, rules), key=len)]
     windows = [DEFAULT_UNDO_WINDOW, *(r.undo_window for r in fitting if r.undo_window is not None)]
     return replace(fitting[-1] if fitting else Retention(), undo_window=windows[-1])

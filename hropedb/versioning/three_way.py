@@ -1,10 +1,10 @@
-"""The places that a three-way merge decides one by one: where either side differs from the base.
+"""Finds the hunks of a three-way merge: the regions where either side differs from the base.
 
-Changes that overlap or touch in the base are one place. Where lines repeat that is not enough, for
-a change could stand at any of the repeats, and each side's diff may choose another. One change then
-passes for two, and would land twice; or two that undo each other pass for unrelated. Both show as
-a shortcut: ours is nearer to theirs, or the base to the result, than the changes add up to. Changes
-that a shortcut passes by are one place too.
+Changes that overlap or touch in the base form one hunk. Where lines repeat that is not enough: a
+change could be placed at any of the repeats, and the two diffs may choose differently. The same
+change would then be applied twice, or two that undo each other would look unrelated. In both cases
+a direct diff, from ours to theirs or from the base to the result, is shorter than the hunks add up
+to. So the hunks that such a diff spans are joined into one.
 """
 
 import heapq
@@ -48,7 +48,7 @@ class ThreeWayHunk(NamedTuple):
     theirs: ContentRange
 
     def outcome(self) -> ContentRange | None:
-        """None for a conflict."""
+        """The side whose content the merge takes here, or None for a conflict."""
         if self.theirs.equals(self.base) or self.theirs.equals(self.ours):
             return self.ours
         return self.theirs if self.ours.equals(self.base) else None
@@ -65,7 +65,7 @@ def unit_of(tree: RopeTree) -> str | None:
 
 
 def three_way_hunks(base: RopeTree, ours: RopeTree, theirs: RopeTree) -> list[ThreeWayHunk]:
-    places = [
+    regions = [
         ThreeWayHunk(
             ContentRange(base, *our[:2]),
             ContentRange(ours, *our[2:]),
@@ -75,12 +75,12 @@ def three_way_hunks(base: RopeTree, ours: RopeTree, theirs: RopeTree) -> list[Th
             run.spans for run in _runs(merge_hunks(base, ours), merge_hunks(base, theirs))
         )
     ]
-    if len(places) > 1:
-        route = [Hunk(*place.ours[1:], *place.theirs[1:]) for place in places]
-        places = _joined_at_shortcuts(places, ours, theirs, route)
-    if len(places) > 1:
-        places = _joined_at_shortcuts(places, base, *_result(ours, places))
-    return places
+    if len(regions) > 1:
+        by_region = [Hunk(*region.ours[1:], *region.theirs[1:]) for region in regions]
+        regions = _joined_where_shorter(regions, ours, theirs, by_region)
+    if len(regions) > 1:
+        regions = _joined_where_shorter(regions, base, *_result(ours, regions))
+    return regions
 
 
 class _Run(NamedTuple):
@@ -106,39 +106,39 @@ def _runs(one: list[Hunk], other: list[Hunk], same_target: bool = False) -> Iter
         yield _Run(hunks, [Hunk(start, stop, start + before[s], stop + growth[s]) for s in (0, 1)])
 
 
-def _result(ours: RopeTree, places: list[ThreeWayHunk]) -> tuple[RopeTree, list[Hunk]]:
-    """The merge that keeps ours in each conflict, and its hunk against the base at each place."""
-    builder, route, done_bytes, size_bytes = Builder(ours.kind), [], 0, 0
-    for place in places:
-        part = place.outcome() or place.ours
-        builder.feed(ours, done_bytes, place.ours.start_bytes).feed(*part)
-        start_bytes = size_bytes + place.ours.start_bytes - done_bytes
-        done_bytes, size_bytes = place.ours.stop_bytes, start_bytes + part.size_bytes
-        route.append(Hunk(*place.base[1:], start_bytes, size_bytes))
-    return builder.feed(ours, done_bytes, last=True).finish(), route
+def _result(ours: RopeTree, regions: list[ThreeWayHunk]) -> tuple[RopeTree, list[Hunk]]:
+    """The merge that keeps ours in each conflict, and its hunk against the base at each region."""
+    builder, by_region, done_bytes, size_bytes = Builder(ours.kind), [], 0, 0
+    for region in regions:
+        part = region.outcome() or region.ours
+        builder.feed(ours, done_bytes, region.ours.start_bytes).feed(*part)
+        start_bytes = size_bytes + region.ours.start_bytes - done_bytes
+        done_bytes, size_bytes = region.ours.stop_bytes, start_bytes + part.size_bytes
+        by_region.append(Hunk(*region.base[1:], start_bytes, size_bytes))
+    return builder.feed(ours, done_bytes, last=True).finish(), by_region
 
 
-def _joined_at_shortcuts(
-    places: list[ThreeWayHunk], a: RopeTree, b: RopeTree, route: list[Hunk]
+def _joined_where_shorter(
+    regions: list[ThreeWayHunk], a: RopeTree, b: RopeTree, by_region: list[Hunk]
 ) -> list[ThreeWayHunk]:
-    """`route` leads from `a` to `b`, by one hunk for each place."""
+    """`by_region` leads from `a` to `b`, by one hunk for each region."""
     joined, done = list[ThreeWayHunk](), 0
-    for run in _runs(route, merge_hunks(a, b), same_target=True):
-        passed = places[done : done + len(run.hunks[0])]
-        done += len(passed)
-        if len(passed) > 1 and _is_shortcut(a, b, *run.hunks):
-            passed = [passed[0].through(passed[-1])]
-        joined += passed
+    for run in _runs(by_region, merge_hunks(a, b), same_target=True):
+        spanned = regions[done : done + len(run.hunks[0])]
+        done += len(spanned)
+        if len(spanned) > 1 and _is_shorter(a, b, *run.hunks):
+            spanned = [spanned[0].through(spanned[-1])]
+        joined += spanned
     return joined
 
 
-def _is_shortcut(a: RopeTree, b: RopeTree, route: list[Hunk], direct: list[Hunk]) -> bool:
-    """Lines that were overwritten one for one are believed: they shift no repeat onto another."""
+def _is_shorter(a: RopeTree, b: RopeTree, by_region: list[Hunk], direct: list[Hunk]) -> bool:
+    """Whether `direct` is. Lines replaced one for one don't count: they can't misalign repeats."""
 
     def sizes(hunks: list[Hunk]) -> list[tuple[int, int]]:
         pairs = [(ContentRange(a, *hunk[:2]), ContentRange(b, *hunk[2:])) for hunk in hunks]
         return [(old.units, new.units) for old, new in pairs if not old.equals(new)]
 
-    steps = sizes(route)
+    steps = sizes(by_region)
     shifts = any(deleted != inserted for deleted, inserted in steps)
     return shifts and sum(map(sum, sizes(direct))) < sum(map(sum, steps))

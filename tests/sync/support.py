@@ -40,7 +40,7 @@ class Link:
     def __init__(self, store, before=None, after=None):
         self.bytes, self.calls = 0, []
         self._peer, self._before, self._after = peer_of(store._service), before, after
-        self.peer = wire.distant_peer(self._exchange)
+        self.peer = wire.remote_peer(self._exchange)
         self.db = Database(SimpleNamespace(sync_peer=lambda: self.peer))
 
     def _exchange(self, call, request):

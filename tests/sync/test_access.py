@@ -10,16 +10,16 @@ from hropedb.sdk.sync import peer_of
 from hropedb.storage.records import Note
 from hropedb.sync import wire
 from hropedb.sync.peer import (
+    AncestryQuestion,
     Attrs,
     Copy,
-    Descent,
-    Gap,
     Head,
+    HistoryRange,
     LogPoint,
-    Origin,
     RecipePart,
+    RecipeRequest,
     Rewrite,
-    Want,
+    SnapshotName,
 )
 from hropedb_server.auth import tokens
 from tests.backends.http import serving
@@ -48,12 +48,12 @@ def calls_naming(theirs, mine, root):
         ("heads", [doc], ("", "")),
         ("heads", doc, ("", "")),
         ("find", [(doc, "main")]),
-        ("divergence", [Descent(doc, snapshot, snapshot, 0)]),
+        ("divergence", [AncestryQuestion(doc, snapshot, snapshot, 0)]),
         ("has", [mine, theirs]),
         ("hold", b"lease", [doc], False),
-        ("history", [Gap(doc, [snapshot], [])]),
-        ("recipes", [Want(theirs, [])]),
-        ("recipes", [Want(mine, [theirs])]),
+        ("history", [HistoryRange(doc, [snapshot], [])]),
+        ("recipes", [RecipeRequest(theirs, [])]),
+        ("recipes", [RecipeRequest(mine, [theirs])]),
         ("roots", [theirs]),
         ("outline", theirs, 1, [0]),
         ("read", theirs, [(0, 10)]),
@@ -74,7 +74,10 @@ def calls_naming(theirs, mine, root):
 
 def test_every_call_refuses_a_document_outside_the_prefix(client, target):
     secret, before = target.checkout("team10"), contents(target)
-    theirs, mine = Origin("team10", secret.id), Origin("team1/a", target.checkout("team1/a").id)
+    theirs, mine = (
+        SnapshotName("team10", secret.id),
+        SnapshotName("team1/a", target.checkout("team1/a").id),
+    )
     calls = calls_naming(theirs, mine, bytes.fromhex(secret.fingerprint))
     assert {call for call, *_ in calls} == wire.CALLS - {"bookmark", "save_bookmark"}
     for rights in ("write", None):
@@ -87,7 +90,7 @@ def test_every_call_refuses_a_document_outside_the_prefix(client, target):
 
 def test_an_id_or_a_fingerprint_alone_reaches_nothing(client, target):
     secret, peer = target.checkout("team10"), peer_of(client("write")._service)
-    posing, root = Origin("team1/a", secret.id), bytes.fromhex(secret.fingerprint)
+    posing, root = SnapshotName("team1/a", secret.id), bytes.fromhex(secret.fingerprint)
     assert (peer.has([posing]), peer.roots([posing]), peer.drafted("team1/a", root)) == (
         [False],
         [],

@@ -21,7 +21,7 @@ from hropedb.storage import pins
 from hropedb.storage.backend import Space
 from hropedb.storage.records import Note, Record, now_us, pack, snapshot_id
 from hropedb.sync import compare, outbox, sender, wire
-from hropedb.sync.peer import Copy, Head, Origin, RecipePart
+from hropedb.sync.peer import Copy, Head, RecipePart, SnapshotName
 from tests.sync.support import contents, noise, sync
 
 
@@ -232,7 +232,7 @@ def with_body(part, body):
 
 
 def copy_of(parent, start, size):
-    return Copy(Origin("doc", parent.id), start, size)
+    return Copy(SnapshotName("doc", parent.id), start, size)
 
 
 BAD_PARTS = {
@@ -353,7 +353,7 @@ def test_a_stored_subtree_can_not_pose_as_a_root(target):
     peer = peer_of(target._service)
     for seed in range(400):
         head = target.put("doc", text := prose(12_000 + 97 * seed, seed))
-        root = peer.roots([origin := Origin("doc", head.id)])[0]
+        root = peer.roots([origin := SnapshotName("doc", head.id)])[0]
         joined, sizes = peer.outline(origin, root.level, [0])[0]
         start = head.size_bytes - sizes[-1]
         if root.level == 2 and Rope(text[start:]).fingerprint != joined[-32:].hex():
@@ -370,7 +370,7 @@ def test_a_stored_subtree_can_not_pose_as_a_root(target):
     ("level", "offset"), [(0, 0), (9, 0), (1, 1), (1, -1), (1, 2**63), (2**63, 0)]
 )
 def test_an_outline_of_no_node_is_refused(target, level, offset):
-    origin = Origin("doc", target.put("doc", noise(200_000)).id)
+    origin = SnapshotName("doc", target.put("doc", noise(200_000)).id)
     with pytest.raises(InvalidInputError):
         peer_of(target._service).outline(origin, level, [offset])
 

@@ -10,9 +10,9 @@ from hropedb.rope.tree import RopeTree
 from hropedb.sdk.remote.contents import Content, large
 from hropedb.storage.records import Record
 from hropedb.storage.scratch import Scratch
-from hropedb.sync.compare import Comparison, Seen, expand_through, root_of
-from hropedb.sync.outbox import Outbox
-from hropedb.sync.peer import Head, Origin, Peer, RecipePart, Rewrite
+from hropedb.sync.batching import RecipeBatcher
+from hropedb.sync.compare import Comparison, SeenNodes, expand_through, root_of
+from hropedb.sync.peer import Head, Peer, RecipePart, Rewrite, SnapshotName
 from hropedb.sync.unstored import Outline, hash_content
 from hropedb.versioning.apply import choose_kind
 
@@ -53,10 +53,12 @@ def _draft(peer: Peer, head: Head, content: Content, asked: Kind | None) -> byte
     check_cast(content.kind, kind)
     with Scratch() as scratch:
         outline = Outline(scratch, kind, content.read)
-        root = root_of(Origin(head.doc, ""), hash_content(content.pieces(), kind, outline.note))
+        root = root_of(
+            SnapshotName(head.doc, ""), hash_content(content.pieces(), kind, outline.note)
+        )
         olds, start = peer.roots([head.origin]), peer.drafted(head.doc, root.fingerprint)
-        comparison = Comparison(outline.expand, expand_through(peer), Seen())
-        Outbox(peer).add_long(
+        comparison = Comparison(outline.expand, expand_through(peer), SeenNodes())
+        RecipeBatcher(peer).add_long(
             RecipePart(head.doc, kind, root.fingerprint, start, []),
             comparison.describe(root, olds, start),
             lambda ranges: [content.read(*extent) for extent in ranges],

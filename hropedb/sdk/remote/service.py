@@ -126,13 +126,13 @@ class RemoteService:
         return page
 
     def sync_peer(self) -> Peer:
-        from hropedb.sync.wire import MEDIA_TYPE, distant_peer
+        from hropedb.sync.wire import MEDIA_TYPE, remote_peer
 
         def exchange(call: str, request: bytes) -> bytes:
             asked = "POST", "/v1/sync", {"call": call}, request, {"content-type": MEDIA_TYPE}
             return self.transport.retrying(lambda: self.transport.read(self.transport.open(*asked)))
 
-        return distant_peer(exchange)
+        return remote_peer(exchange)
 
     def retention(self) -> dict[str, Retention]:
         return dict(map(wire.decode_rule, self._call("GET", "/v1/retention")["rules"]))

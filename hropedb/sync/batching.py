@@ -1,9 +1,9 @@
-"""Recipes on their way to a peer, in requests of bounded size."""
+"""Sends recipes to a peer, grouped into requests of bounded size."""
 
 from collections.abc import Callable, Iterable, Iterator
 
 from hropedb.errors import CorruptionError
-from hropedb.sync.compare import Fresh
+from hropedb.sync.compare import NewRange
 from hropedb.sync.peer import (
     BATCH_BYTES,
     BATCH_PIECES,
@@ -17,7 +17,7 @@ from hropedb.sync.peer import (
 Read = Callable[[list[tuple[int, int]]], list[bytes]]
 
 
-class Outbox:
+class RecipeBatcher:
     """Calls `landed` with each request's parts, once the peer has stored them."""
 
     def __init__(
@@ -34,11 +34,13 @@ class Outbox:
         if _is_full(self._size_bytes, self._pieces) or len(self._parts) == PAGE_ITEMS:
             self.flush()
 
-    def add_long(self, part: RecipePart, description: Iterable[Copy | Fresh], read: Read) -> None:
+    def add_long(
+        self, part: RecipePart, description: Iterable[Copy | NewRange], read: Read
+    ) -> None:
         """Sends `part`, with the described content, in as many requests as that takes."""
         start = part.start_bytes
         for run, is_last in _runs(description):
-            ranges = [(item.start_bytes, item.size_bytes) for item in run if type(item) is Fresh]
+            ranges = [(item.start_bytes, item.size_bytes) for item in run if type(item) is NewRange]
             contents = read(ranges) if ranges else []
             if list(map(len, contents)) != [size for _, size in ranges]:
                 raise CorruptionError(f"the content of {part.doc!r} arrived cut short")
@@ -56,8 +58,8 @@ class Outbox:
             self._landed(parts)
 
 
-def _weight(piece: Piece | Fresh) -> int:
-    """About what it takes on the wire."""
+def _weight(piece: Piece | NewRange) -> int:
+    """Roughly its size in bytes, once encoded."""
     if isinstance(piece, Copy):
         return 80 + (len(piece.origin.doc.encode()) if piece.origin else 0)
     return len(piece) if isinstance(piece, bytes) else piece.size_bytes
@@ -67,8 +69,8 @@ def _is_full(size_bytes: int, pieces: int) -> bool:
     return size_bytes >= BATCH_BYTES or pieces >= BATCH_PIECES
 
 
-def _runs(description: Iterable[Copy | Fresh]) -> Iterator[tuple[list[Copy | Fresh], bool]]:
-    run, size = list[Copy | Fresh](), 0
+def _runs(description: Iterable[Copy | NewRange]) -> Iterator[tuple[list[Copy | NewRange], bool]]:
+    run, size = list[Copy | NewRange](), 0
     for item in description:
         if _is_full(size, len(run)):
             yield run, False
