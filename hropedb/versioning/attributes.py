@@ -62,10 +62,10 @@ def update(
         check_label(key, "the attribute's name")
         times[key] = times_us[key] if times_us else max(now_us(), times.get(key, 0) + 1)
     values = {key: value for key, value in values.items() if value is not None}
-    limits.Limit("attrs_per_document", 256).check(len(values))
+    limits.ATTRS_PER_DOCUMENT.check(len(values))
     text = object_text(values, "the attributes")
     removed = sorted(times.keys() - values.keys(), key=times.__getitem__, reverse=True)
-    for key in removed[limits.Limit("attrs_per_document", 256).most :]:
+    for key in removed[limits.ATTRS_PER_DOCUMENT.most :]:
         del times[key]
     if not changes or (old is _NONE and not values):
         return

@@ -84,7 +84,7 @@ def record_moves(
 ) -> None:
     """Adds to a label's history, and moves its ref. It makes the label if there is none."""
     if is_new := name not in (known := names(writer, doc)):
-        limits.Limit("labels_per_document", 256).check(len(known) + 1)
+        limits.LABELS_PER_DOCUMENT.check(len(known) + 1)
         writer.require_format(FORMAT)
         Table.LABEL_NAMES.set(writer, doc.number, b"", pack(sorted([*known, name])))
     for move in moves:

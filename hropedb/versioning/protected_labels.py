@@ -27,7 +27,7 @@ def load(reader: Reader) -> dict[str, list[str]]:
 def protect(writer: Writer, name: str, prefix: str, is_protected: bool) -> None:
     others = set(_prefixes(writer, check_ref_name(name))) - {check_label(prefix, "the prefix")}
     prefixes = sorted(others | {prefix} if is_protected else others)
-    limits.Limit("prefixes_per_protected_label", 10_000).check(len(prefixes))
+    limits.PREFIXES_PER_PROTECTED_LABEL.check(len(prefixes))
     if is_protected:
         writer.require_format(labels.FORMAT)
     row = pack((name, prefixes)) if prefixes else None
