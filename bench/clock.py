@@ -1,6 +1,6 @@
 """CPU time of two ways to do the same work, in short rounds that alternate."""
 
-import statistics
+import threading
 import time
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -13,26 +13,36 @@ class Contestant(NamedTuple):
     """The ids of the other processes whose CPU time counts."""
 
 
-def cpu_seconds(pids: Iterable[int]) -> float:
-    """Of this process and of those, in all their threads. Other processes need Linux."""
-    return time.process_time() + sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)
+def server_seconds(contestant: Contestant) -> float:
+    """The CPU time of its other processes, in all their threads. It needs Linux."""
+    return sum(time.clock_gettime(~pid << 3 | 2) for pid in contestant.servers())
+
+
+def _finish_packing() -> None:
+    """hropedb packs in the background, which must count as its own time, and not the peer's."""
+    for thread in threading.enumerate():
+        if thread.name == "hropedb packer":
+            thread.join()
 
 
 def cpu_race(ours: Contestant, theirs: Contestant, calls: int, rounds: int = 15) -> list[float]:
     """The mean CPU seconds of a call, for each. Their answers must be equal.
 
-    A mean counts work that is done only now and then, such as packing and checkpoints. The first
-    round warms the caches, and does not count.
+    A mean counts work that is done only now and then, such as packing and checkpoints. Servers are
+    timed throughout, for what they do between requests. The first round only warms the caches.
     """
-    taken: list[list[float]] = [[], []]
+    both, taken = (ours, theirs), [0.0, 0.0]
     for number in range(rounds + 1):
+        if number == 1:
+            taken = [-server_seconds(each) for each in both]
         answers = []
-        for times, (action, servers) in zip(taken, (ours, theirs), strict=True):
-            pids = list(servers())
-            start = cpu_seconds(pids)
+        for side, (action, _) in enumerate(both):
+            start = time.process_time()
             for call in range(number * calls, (number + 1) * calls):
                 answer = action(call)
-            times.append((cpu_seconds(pids) - start) / calls)
+            _finish_packing()
+            taken[side] += time.process_time() - start
             answers.append(answer)
         assert answers[0] == answers[1], "the two disagree"
-    return [statistics.mean(times[1:]) for times in taken]
+    totals = (own + server_seconds(each) for own, each in zip(taken, both, strict=True))
+    return [total / (calls * rounds) for total in totals]

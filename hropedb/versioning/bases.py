@@ -15,8 +15,8 @@ SHORTEST = 4 << 10
 LONGEST = 2 << 20
 """Content between these lengths is built against a base."""
 
-_STRIDE, _SAMPLE, _SEARCH = 8 << 10, 64, 1 << 10
-_SAMPLES_KEPT = 1 << 15
+_STRIDE, _SAMPLE, _SEARCH = 16 << 10, 64, 1 << 10
+_SAMPLES_KEPT = 1 << 14
 
 
 class Resemblance(NamedTuple):
@@ -31,8 +31,11 @@ def samples(content: Flat) -> list[int]:
     if isinstance(content, array):
         return [hash((at, content[at : at + _SAMPLE].tobytes())) for at in starts]
     find, anchor = content.find, "k" if isinstance(content, str) else b"k"
-    found = [(at, max(at, find(anchor, at, at + _SEARCH))) for at in starts]  # type: ignore[arg-type]
-    return [hash((at, content[start : start + _SAMPLE])) for at, start in found]
+    sampled = []
+    for at in starts:
+        start = max(at, find(anchor, at, at + _SEARCH))  # type: ignore[arg-type]
+        sampled.append(hash((at, content[start : start + _SAMPLE])))
+    return sampled
 
 
 class Bases:
@@ -48,5 +51,6 @@ class Bases:
         return None
 
     def note(self, sampled: list[int], record: Record) -> None:
-        for sample in sampled:
-            self._records.put(sample, record)
+        if sampled:
+            self._records.put(sampled[0], record)  # which makes room, if need be
+            self._records.update(dict.fromkeys(sampled, record))
