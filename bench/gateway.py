@@ -27,7 +27,7 @@ from bench.gateway_peers import real_turns
 from bench.http_load import Connection, request, serving
 from bench.rows import Row
 
-CLIENTS, ROUNDS, TURNS, STREAMS = 8, 5, 25, 500
+CLIENTS, ROUNDS, TURNS, STREAMS = 8, 3, 25, 500
 ADDED_SECONDS, STREAM_BYTES, SHRINKING = 0.003, 300e6, 15
 CHAT = "/v1/chat/completions"
 QUIET = ("--no-access-log", "--lifespan", "off")

@@ -7,6 +7,8 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
 
+import jiter
+
 from hropedb.gateway.assembly import Assembly
 from hropedb.limits import RECORDED_ANSWER_BYTES
 from hropedb.traffic.request import Json, value_at
@@ -16,6 +18,7 @@ _LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete")
 _FAILED_EVENTS = ("error", "response.failed")
 _FAILED_FINISHES = ("error", "abort")
 _PARSED_BYTES = 1 << 18  # a longer JSON answer would hold the event loop up
+_PIECE_BYTES = 64  # of the object that holds an event's text
 _USAGE = re.compile(rb'"usage"\s*:\s*(?=\{)')
 _ID = re.compile(rb'\s*\{\s*"id"\s*:\s*"([^"\\]+)"')
 
@@ -41,6 +44,7 @@ class AnswerReader:
         self._held = bytearray()  # all of a JSON answer, or a stream's unfinished line
         self._data: list[bytes] = []
         self._counts: Json = {}
+        self._envelope_bytes = 512
         self._assembly = Assembly() if assembles else None
 
     def feed(self, piece: bytes) -> None:
@@ -100,14 +104,16 @@ class AnswerReader:
     def _assemble(self, event: Json, size_bytes: int) -> None:
         if self._assembly is None or self.is_too_long:
             return
-        self.size_bytes += size_bytes
+        self._envelope_bytes = min(self._envelope_bytes, size_bytes)  # which every event repeats
+        self.size_bytes += size_bytes - self._envelope_bytes + _PIECE_BYTES
         self.is_too_long = self.size_bytes > RECORDED_ANSWER_BYTES.most
         with suppress(LookupError, TypeError, AttributeError, RecursionError):
             self._assembly.add(event)
 
     def _note(self, event: Json) -> None:
-        kind, choice = str(event.get("type")), value_at(event, ("choices", 0))
-        finish = value_at(choice, ("finish_reason",))
+        kind, choices = str(event.get("type")), event.get("choices")
+        choice = choices[0] if choices and isinstance(choices, list) else None
+        finish = choice.get("finish_reason") if isinstance(choice, dict) else None
         is_error = event.get("error") or event.get("object") == "error"
         if is_error or kind in _FAILED_EVENTS or finish in _FAILED_FINISHES:
             self.has_error = True
@@ -134,9 +140,12 @@ class AnswerReader:
 
 def _object(text: bytes | bytearray) -> Json | None:
     try:
-        value = json.loads(text.decode(errors="replace"))
-    except (ValueError, RecursionError):
-        return None
+        value = jiter.from_json(bytes(text), cache_mode="keys")
+    except ValueError:
+        try:  # slower, but it takes an event that ends inside a character or a surrogate pair
+            value = json.loads(text.decode(errors="replace"))
+        except (ValueError, RecursionError):
+            return None
     return value if isinstance(value, dict) else None
 
 

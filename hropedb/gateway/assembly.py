@@ -84,16 +84,16 @@ class _Pieces(list[str]):
 def _merge(whole: Json, delta: Json) -> None:
     for name, more in delta.items():
         held = whole.get(name)
-        if isinstance(more, dict):
+        if type(held) is _Pieces and type(more) is str:
+            held.append(more)
+        elif isinstance(more, dict):
             whole[name] = held = held or {}
             _merge(held, more)
         elif isinstance(more, list):
             whole[name] = held = held or []
             _extend(held, more)
         elif isinstance(more, str) and name not in _WHOLE_STRINGS:
-            if not isinstance(held, _Pieces):
-                whole[name] = held = _Pieces([held or ""])
-            held.append(more)
+            whole[name] = _Pieces([held or "", more])
         elif held is None or more not in (None, ""):
             whole[name] = more
 

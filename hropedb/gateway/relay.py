@@ -44,7 +44,7 @@ class Gateway:
         self._replicas = {replica.url: replica for replica in self._upstream.replicas}
         self._preparer = Preparer(settings, len(self._replicas), tokenizer, self._optimizer)
         self._owners = ResponseOwners(store.backend)
-        self._recorder = Recorder(store.backend, settings.record) if settings.record else None
+        self._recorder = Recorder(store, settings.record) if settings.record else None
 
     async def aclose(self) -> None:
         """Writes what is still to be recorded. The store must be open until then."""

@@ -40,7 +40,7 @@ _ROUTE_MODULES = (
 
 
 def list_endpoints(with_gateway: bool) -> list[Endpoint]:
-    names = (*_ROUTE_MODULES, "gateway") if with_gateway else _ROUTE_MODULES
+    names = ("gateway", *_ROUTE_MODULES) if with_gateway else _ROUTE_MODULES
     modules = (import_module(f"hropedb_server.routes.{name}") for name in names)
     return [endpoint for module in modules for endpoint in module.routes.endpoints]
 

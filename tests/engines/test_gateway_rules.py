@@ -6,6 +6,7 @@ Tenants stay apart. A request that needs no change goes on byte for byte. The en
 import json
 import random
 from contextlib import ExitStack
+from statistics import mean
 
 import pytest
 from hypothesis import given, settings
@@ -19,6 +20,8 @@ from hropedb.gateway.rewrite import Rewrite, RewriteRefusedError
 from hropedb.traffic.usage import Usage
 from hropedb.versioning.commit import Committer
 from tests.engines.scripted import ASK, CHAT, bearing, plainly, proxied, sample, upstream
+from tests.engines.servers import counter, llama_server
+from tests.engines.workloads import hropedb
 from tests.server.helpers import eventually, make_token
 
 pytestmark = pytest.mark.slow
@@ -57,7 +60,8 @@ def world(tmp_path_factory):
     tokens = {tenant: bearing(make_token(store, "read", tenant)) for tenant in TENANTS}
     with upstream() as one, upstream() as two, ExitStack() as stack:
         one.seen = two.seen = seen
-        workers = [stack.enter_context(proxied(store, one, two, record=r)) for r in (None, "log")]
+        choices = {}, {"record": "log", "optimize": ("tools", "passages", "history")}
+        workers = [stack.enter_context(proxied(store, one, two, **each)) for each in choices]
         yield workers, tokens, seen
 
 
@@ -201,6 +205,28 @@ def test_if_the_recorder_fails_the_request_goes_on_and_a_counter_rises(folder, m
         before = sample(api, "recordings_dropped_total")
         assert all(api.post(CHAT, json=ASK).is_success for _ in range(3))
         eventually(lambda: sample(api, "recordings_dropped_total") == before + 3, 30)
+
+
+def test_a_holdout_is_reported_in_the_engines_own_counts(folder):
+    rng, computed = random.Random(4), {False: [], True: []}
+    passages = [f"<doc>{word * 30}</doc>\n" for word in ("ash ", "birch ", "cedar ", "fir ")]
+    options = {"record": "log", "optimize": ("passages",), "pin": 0, "holdout": 0.3}
+    with llama_server() as llama, proxied(folder, llama.url, **options) as api:
+        for number in range(40):
+            content = "".join(rng.sample(passages, 4)) + f"Question {number}?"
+            body = {"messages": [{"role": "user", "content": content}], "max_tokens": 1}
+            answer = api.post(CHAT, json=body)
+            is_held_out = "held-out" in answer.headers["x-hropedb-result"]
+            computed[is_held_out].append(answer.json()["timings"]["prompt_n"])
+        total = counter(llama.url, "llamacpp:prompt_tokens_total")
+        eventually(lambda: len(api.get("/v1/traffic").json()["items"]) == 40)
+        found = api.get("/v1/traffic/explain").json()["holdout"]
+    groups = found["optimized"], found["held_out"]
+    assert sum(group["prompt_tokens"] - group["cached_tokens"] for group in groups) == total
+    assert found["saving"] == pytest.approx(1 - mean(computed[False]) / mean(computed[True]))
+    assert 0 < found["interval"][0] < found["saving"] < found["interval"][1] < 1
+    shown = hropedb("--store", folder, "explain", "--recorded", "log").stdout
+    assert f"saves {found['saving']:.1%} of computed tokens (95% interval" in shown
 
 
 def conversations(rng, count, is_held_out, saving):

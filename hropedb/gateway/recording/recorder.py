@@ -14,10 +14,10 @@ from hropedb.gateway.recording.exchange import Facts, document_name, to_content,
 from hropedb.gateway.upstream import Reply
 from hropedb.limits import RECORDING_QUEUE_BYTES
 from hropedb.protocol.operations import Write
-from hropedb.storage.backend import Backend
 from hropedb.storage.nodes import Nodes
 from hropedb.traffic.request import api_of_url, user_of
 from hropedb.versioning.commit import Committer
+from hropedb.versioning.store import Store
 
 _log = logging.getLogger(__name__)
 
@@ -80,10 +80,11 @@ class Recording:
 class Recorder:
     """Holds at most `recording_queue_bytes` of exchanges, open or waiting, and drops more."""
 
-    def __init__(self, backend: Backend, prefix: str) -> None:
+    def __init__(self, store: Store, prefix: str) -> None:
         # Requests are mostly made of stored nodes, and reading each back would double the cost.
         # Caches of its own also keep recordings from evicting what the server's readers use.
-        self._committer = Committer(backend, Nodes(_NODE_CACHE_BYTES, repairs=False))
+        nodes = Nodes(_NODE_CACHE_BYTES, repairs=False)
+        self._committer = Committer(store.backend, nodes, store.packer)
         self._prefix = prefix
         self._queue: SimpleQueue[Recording | None] = SimpleQueue()
         self._held_bytes = 0
