@@ -144,3 +144,8 @@ def check_key(key: Any) -> str | None:
     if key == "":
         raise InvalidInputError("the idempotency key is empty")
     return None if key is None else check_label(key, "the idempotency key")
+
+
+def check_page_size(limit: int) -> int:
+    limits.PAGE_ITEMS.check(check_count(limit, "limit", 1))
+    return limit

@@ -1,23 +1,19 @@
 """A connection to a store."""
 
-import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from datetime import datetime, timedelta
 from typing import Any, Self
 
 from hropedb.errors import InvalidInputError, NotFoundError
 from hropedb.protocol import operations as ops
-from hropedb.protocol.checks import check_count, make_note, meta_text, object_text
+from hropedb.protocol.checks import check_count, make_note
 from hropedb.protocol.lines import Grep, Hit
 from hropedb.protocol.service import (
     At,
     GcReport,
     Match,
-    Order,
-    Page,
-    Query,
     Retention,
     Service,
     Stats,
@@ -26,20 +22,18 @@ from hropedb.protocol.service import (
 from hropedb.protocol.times import to_microseconds
 from hropedb.rope.content import Edit, Unit, Value
 from hropedb.rope.value import Rope, unwrap
-from hropedb.sdk import watching
 from hropedb.sdk.branch import Branch, Revision, commit, ref_in
 from hropedb.sdk.chat import Chat, ChatAt
 from hropedb.sdk.documents import DocumentWrites
 from hropedb.sdk.folders import FolderReport
 from hropedb.sdk.inputs import Progress, paged
-from hropedb.sdk.listing import DocEntry, EraseReport, erase, list_docs
+from hropedb.sdk.listing import EraseReport, erase
+from hropedb.sdk.metadata_reads import MetadataReads
 from hropedb.sdk.prefixes import PrefixTree, build_prefix_tree
-from hropedb.sdk.snapshot import Addressable, Move, Snapshot, expire_checkouts, public_move
+from hropedb.sdk.snapshot import Addressable, Snapshot, expire_checkouts
 from hropedb.sdk.sync import synchronise
 from hropedb.sdk.transaction import Transaction
 from hropedb.sdk.tree import Tree
-from hropedb.sdk.watching import Watch
-from hropedb.storage.records import Record, Ref
 from hropedb.sync.report import SyncReport
 
 
@@ -75,7 +69,7 @@ def _reach(
     return connect(other, create=create)
 
 
-class Database(DocumentWrites[Snapshot, Branch]):
+class Database(DocumentWrites[Snapshot, Branch], MetadataReads):
     """The same interface on every kind of store. Threads may share it, and it survives `fork()`."""
 
     def __init__(self, service: Service) -> None:
@@ -226,44 +220,6 @@ class Database(DocumentWrites[Snapshot, Branch]):
         found = self._service.sort(list(map(self._place, heads)), block_size)
         return build_prefix_tree(self._service, found)
 
-    def docs(
-        self,
-        prefix: str = "",
-        *,
-        where: Mapping[str, Any] | None = None,
-        order: Order = "name",
-        deleted: bool = False,
-        after: str | None = None,
-        limit: int | None = None,
-    ) -> list[str]:
-        """The names that begin with `prefix`, of documents whose attributes are as `where` says.
-
-        `order` is "name" (by code point), "updated" or "-updated" (the last changed first).
-        `deleted` adds those that can still be restored. `after` is the last name of the page
-        before. A page costs about what it returns, however large the store.
-        """
-        asked = None if where is None else object_text(where, "where"), order, bool(deleted)
-        found = paged(lambda at, size: self._service.docs(prefix, at, size, *asked), limit, after)
-        return [doc.name for doc in found]
-
-    def list_docs(
-        self,
-        prefix: str = "",
-        *,
-        where: Mapping[str, Any] | None = None,
-        order: Order = "name",
-        deleted: bool = False,
-        after: str | None = None,
-        limit: int | None = None,
-    ) -> Iterator[DocEntry]:
-        """`docs`, with each one's attributes and time. `after` may be an entry's `cursor`."""
-        return list_docs(self._service, prefix, where, order, deleted, after, limit)
-
-    def attrs(self, doc: str) -> dict[str, Any]:
-        """A document's attributes, in one read. `NotFoundError` if there is no such document."""
-        attrs: dict[str, Any] = json.loads(self._service.attrs(doc))
-        return attrs
-
     def erase(self, prefix: str, *, dry_run: bool = False) -> EraseReport:
         """Purges every document under `prefix`, deleted ones too, with attributes and labels.
 
@@ -273,96 +229,12 @@ class Database(DocumentWrites[Snapshot, Branch]):
         """
         return erase(self._service, prefix, dry_run)
 
-    def heads(
-        self,
-        prefix: str = "",
-        at: str = "main",
-        *,
-        as_of: datetime | None = None,
-        after: str | None = None,
-        limit: int | None = None,
-    ) -> Iterator[Snapshot]:
-        """`checkout` of each document under `prefix` that has the ref, a page at a time.
-
-        With `as_of` that includes those deleted since. It raises `NotFoundError` at a document
-        whose snapshot of that time is no longer known.
-        """
-        as_of_us = to_microseconds(as_of, "as_of")
-
-        def fetch(cursor: str | None, size: int) -> Page[Record]:
-            page = self._service.heads(prefix, at, as_of_us, cursor, size)
-            if page.left_out:
-                raise NotFoundError(min(page.left_out.items())[1])
-            return Page(page.items, page.cursor)
-
-        is_past = as_of is not None
-        return (Snapshot(self._service, r, is_past=is_past) for r in paged(fetch, limit, after))
-
-    def branches(self, doc: str) -> list[str]:
-        """The names of a document's branches, sorted."""
-        return [ref.name for ref in self._refs(doc, is_tag=False)]
-
-    def tags(self, doc: str) -> list[str]:
-        """The names of a document's tags, sorted."""
-        return [ref.name for ref in self._refs(doc, is_tag=True) if not ref.is_label]
-
-    def labels(self, doc: str) -> list[str]:
-        """The names of a document's labels, sorted."""
-        return [ref.name for ref in self._refs(doc, is_tag=True) if ref.is_label]
-
-    def _refs(self, doc: str, is_tag: bool) -> Iterator[Ref]:
-        return paged(lambda cursor, size: self._service.refs(doc, cursor, size, is_tag))
-
-    def moves(self, doc: str, name: str = "main", *, limit: int | None = None) -> Iterator[Move]:
-        """Where a ref has been, newest first: a label ever, and any other in the undo window."""
-        found = paged(lambda cursor, size: self._service.moves(doc, name, cursor, size), limit)
-        return map(public_move, found)
-
     def protect_label(self, name: str, *, prefix: str = "", protected: bool = True) -> None:
         """Reserves the label `name`, in documents under `prefix`, for tokens that have that right.
 
         Those are admins', and those made with `--label NAME`. Through a server it needs an admin's.
         """
         self._service.protect_label(name, prefix, bool(protected))
-
-    def protected_labels(self) -> dict[str, list[str]]:
-        """For each protected name, the prefixes under which it is protected."""
-        return self._service.protected_labels()
-
-    def snapshots(
-        self,
-        doc: str | None = None,
-        *,
-        prefix: str = "",
-        author: str | None = None,
-        since: datetime | None = None,
-        until: datetime | None = None,
-        meta: Mapping[str, Any] | None = None,
-        limit: int | None = None,
-    ) -> Iterator[Snapshot]:
-        """Searches the catalog, newest first, a page at a time. `until` is exclusive."""
-        times = to_microseconds(since, "since"), to_microseconds(until, "until")
-        query = Query(doc, prefix, author, *times, meta_text(meta))
-        found = paged(lambda cursor, size: self._service.search(query, cursor, size), limit)
-        return (Snapshot(self._service, record) for record in found)
-
-    def changes(self, after: int = 0, *, prefix: str = "", attrs: bool = False) -> Iterator[Move]:
-        """The moves of every ref, and purges, oldest first, from a move's `position` up to now.
-
-        `attrs` adds the changes of attributes. Raises `ConflictError` if a failover or a restore
-        has lost that position, and warns if a purge since then can no longer be named.
-        """
-        return watching.changes(self._service, prefix, after, bool(attrs))
-
-    def watch(
-        self, prefix: str = "", *, after: int | None = None, timeout: float | None = None
-    ) -> Watch:
-        """Yields each change under `prefix` as it happens, from now or from `after` a position.
-
-        It ends once nothing has come for `timeout` seconds, or never. It raises `ConflictError`
-        where `changes` raises or warns. A change arrives within about 0.2 seconds.
-        """
-        return Watch(self._service, prefix, after, timeout)
 
     def push(
         self,
