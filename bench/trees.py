@@ -10,6 +10,7 @@ import statistics
 import subprocess
 import sys
 import time
+from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -104,20 +105,29 @@ def measure(scratch, count):
         )
         assert tree.status(folder) == []
         assert git("status", "--porcelain") == b""
-        tree.tag("before", at="main~1")
-        git("tag", "before", "HEAD~1")
-        changed = git("diff", "--name-only", "before", "HEAD").decode().split()
-        assert [change.path for change in tree.diff("before")] == changed
-        names = (f"fork{number}" for number in range(1000))
+        ours_ids = [snapshot.id for snapshot in tree.log(limit=2 * ROUNDS)]
+        git_ids = git("rev-list", f"-{2 * ROUNDS}", "HEAD").decode().split()
+        names = (f"fork{number}" for number in range(10_000))
+
+        def our_diffs():
+            pairs = pairwise(ours_ids)
+            return [[c.path for c in db.tree("t", at=a).diff(b)] for a, b in pairs]
+
+        def git_diffs():
+            pairs = pairwise(git_ids)
+            return [git("diff", "--name-only", a, b).decode().split() for a, b in pairs]
+
+        assert our_diffs() == git_diffs()
+        calls = len(git_ids) - 1
         for work, ours, theirs in [
+            ("Diff of near trees", our_diffs, git_diffs),
             (
-                "Diff of near trees",
-                lambda: tree.diff("before"),
-                lambda: git("diff", "--name-status", "HEAD", "before"),
+                "Fork",
+                lambda: [tree.fork(next(names)) for _ in range(calls)],
+                lambda: [git("branch", next(names)) for _ in range(calls)],
             ),
-            ("Fork", lambda: tree.fork(next(names)), lambda: git("branch", next(names))),
         ]:
-            times = [(timed(ours), timed(theirs)) for _ in range(5 * ROUNDS)]
+            times = [(timed(ours) / calls, timed(theirs) / calls) for _ in range(3)]
             found[work] = tuple(map(statistics.median, zip(*times, strict=True)))
     found["Disk"] = footprint.compacted(), git.packed_bytes()
     return found

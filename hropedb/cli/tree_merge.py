@@ -13,12 +13,13 @@ from hropedb.cli import options
 from hropedb.cli.connection import open_store
 from hropedb.cli.merge import refuse_markers, with_markers
 from hropedb.cli.output import json_flag, print_json, say
+from hropedb.cli.parameters import Decorator
 from hropedb.cli.snapshots import describe, short
 from hropedb.protocol.trees import check_path
 from hropedb.sdk.inputs import WriteOptions
 
 
-def _paths(name: str, about: str) -> Any:
+def _paths(name: str, about: str) -> Decorator:
     return click.option(name, multiple=True, metavar="PATH", help=f"{about} Repeatable.")
 
 

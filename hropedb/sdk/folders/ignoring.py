@@ -32,7 +32,7 @@ class _Pattern(NamedTuple):
         if self.is_for_folders and not is_folder:
             return False
         found = self.compiled.match_file(path if self.has_slash else path.rpartition("/")[2])
-        return bool(found) and (self.is_for_contents or not found.match[0].endswith("/"))
+        return bool(found and (self.is_for_contents or not found.match[0].endswith("/")))
 
 
 def _compile(line: str) -> _Pattern | None:

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from hashlib import sha256
 from itertools import groupby
@@ -115,7 +115,7 @@ def _check_saved(paths: list[str], stamps: dict[str, bytes], state: FolderState)
 
 def _contents(
     service: Service, at: At, files: list[FileInfo], progress: Progress | None
-) -> Iterator[tuple[FileInfo, Iterator[bytes]]]:
+) -> Generator[tuple[FileInfo, Iterator[bytes]]]:
     """Files that lie near each other come from one stream. Read each to its end, in turn."""
     runs: list[list[FileInfo]] = []
     for file in files:

@@ -32,11 +32,18 @@ from hropedb.versioning.trees.building import encode_tree
 from hropedb.versioning.trees.layout import EXECUTABLE, FILE, Row
 
 
-def differing(old: dict[str, bytes], new: dict[str, bytes]) -> list[str]:
-    """The paths, sorted, at which two sets of stamps have different versions, or one has none."""
-    get = old.get
-    changed = [p for p, s in new.items() if get(p) is not s and get(p, b"")[VERSION] != s[VERSION]]
-    return sorted(changed + [path for path in old if path not in new])
+def differing(
+    old: dict[str, bytes], new: dict[str, bytes], suspects: Iterable[str] | None = None
+) -> list[str]:
+    """The paths, sorted, at which two sets of stamps have different versions, or one has none.
+
+    Of the new stamps, only the `suspects` are compared, if any are given.
+    """
+    paths = new if suspects is None else suspects
+    changed = [path for path in paths if old.get(path, b"")[VERSION] != new[path][VERSION]]
+    if len(new) - sum(path not in old for path in changed) < len(old):
+        changed += [path for path in old if path not in new]
+    return sorted(changed)
 
 
 def describe(paths: list[str], old: dict[str, bytes], new: dict[str, bytes]) -> list[FileChange]:
@@ -74,7 +81,8 @@ class Comparison:
         settle(scan.files, scan.unread)
         same_size = [p for p in scan.unread if p in self._stored and self._may_be_stored(p)]
         scan.add_digests(same_size)
-        self._paths = differing(self._stored, scan.files)
+        suspects = scan.unread if self._stored is self._state.files else None
+        self._paths = differing(self._stored, scan.files, suspects)
         self.is_unchanged = not self._paths
 
     def _may_be_stored(self, path: str) -> bool:

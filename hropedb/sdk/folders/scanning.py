@@ -7,16 +7,18 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from hashlib import sha256
+from operator import attrgetter
 from pathlib import Path
 
 from hropedb.errors import InvalidInputError, UnavailableError
 from hropedb.protocol.trees import folders_of
 from hropedb.sdk.folders.files import cause, is_store, is_temporary, open_file, opened_folder
 from hropedb.sdk.folders.ignoring import Rules
-from hropedb.sdk.folders.state import MODE_AT, STAT, FolderState, cache_folder
+from hropedb.sdk.folders.state import MODE_AT, STAT, TIMES, FolderState, cache_folder
 from hropedb.versioning.commit import read_pieces
 from hropedb.versioning.trees.layout import LINK
 
+_name_of = attrgetter("name")
 _MASK = 2**64 - 1
 
 
@@ -70,7 +72,8 @@ class Scan:
         self.temporary: list[str] = []
         self._folder, self._known, self._tracked = folder, state.files, tracked
         self._excluded, (self._ignored_rules, self._ignored_paths) = excluded, ignored
-        self._is_exclusion_known = False
+        self._wanted: dict[str, bytes] = {}
+        """The known files, if no rule can leave one of them out."""
         self._cache = os.path.relpath(cache_folder().resolve(), folder)
 
     @cached_property
@@ -79,7 +82,8 @@ class Scan:
 
     def run(self, is_exclusion_known: bool = False) -> "Scan":
         """`is_exclusion_known` says that `excluded` matches none of the files in the state."""
-        self._is_exclusion_known = is_exclusion_known or not self._excluded.patterns
+        if (is_exclusion_known or not self._excluded.patterns) and self._tracked is self._known:
+            self._wanted = self._known
         waiting: list[tuple[str, _IgnoreFiles | None]] = [("", _IgnoreFiles(None, "", b""))]
         with opened_folder(self._folder) as root:
             while waiting:
@@ -93,51 +97,62 @@ class Scan:
     ) -> "list[tuple[str, _IgnoreFiles | None]]":
         """Returns the folders to go into. `rules` is None inside an ignored one."""
         with os.scandir(folder) as listing:
-            entries = {entry.name: entry for entry in listing}
-        if "data.journal" in entries and is_store(folder):
+            entries = list(listing)
+        names = list(map(_name_of, entries))
+        if "data.journal" in names and is_store(folder):
             if not parent:
                 raise InvalidInputError(f"{self._folder} is a store")
             self.ignored.append(parent[:-1])
             return []
-        if rules and (own := entries.get(".gitignore")) and own.is_file(follow_symlinks=False):
+        own = entries[names.index(".gitignore")] if ".gitignore" in names else None
+        if rules and own and own.is_file(follow_symlinks=False):
             with open_file(own.name, folder) as file:
                 rules = _IgnoreFiles(rules, parent, file.read())
-        files, known, tracked, below = self.files, self._known, self._tracked, []
-        for name, entry in entries.items():
-            path = parent + name
-            if entry.is_dir(follow_symlinks=False):
-                is_ignored = self._is_ignored(path, True, rules)
-                if self._is_barred(name, path, True) or (
-                    is_ignored and path not in self._tracked_folders
-                ):
-                    self.ignored.append(path)
-                else:
-                    self.folders.append(path)
-                    below.append((path + "/", None if is_ignored else rules))
-                continue
-            old = known.get(path)
-            if not (old and self._is_exclusion_known and path in tracked):
-                if is_temporary(name) and path not in tracked:
-                    self.temporary.append(path)
-                    continue
-                if self._is_barred(name, path, False) or (
-                    path not in tracked and self._is_ignored(path, False, rules)
-                ):
-                    self.ignored.append(path)
-                    continue
+        files, wanted, pack, below = self.files, self._wanted.get, TIMES.pack, []
+        for name, entry in zip(names, entries, strict=True):
             try:
-                found = entry.stat(follow_symlinks=False)
+                if old := wanted(path := parent + name):  # nearly all of a save's time is here
+                    now = entry.stat(follow_symlinks=False)
+                    if old.startswith(
+                        pack(now.st_mtime_ns & _MASK, now.st_ctime_ns, now.st_ino, now.st_size)
+                    ):
+                        files[path] = old
+                        continue
+                if entry.is_dir(follow_symlinks=False):
+                    below += self._add_folder(name, path, rules)
+                else:
+                    self._add_file(entry, path, rules)
             except FileNotFoundError:
                 continue
-            new = stamp(found)
-            if old and old.startswith(new):
-                files[path] = old
-            elif stat.S_ISREG(found.st_mode) or stat.S_ISLNK(found.st_mode):
-                files[path] = new
-                self.unread.append(path)
-            else:
-                self.ignored.append(path)
         return below
+
+    def _add_folder(
+        self, name: str, path: str, rules: "_IgnoreFiles | None"
+    ) -> "list[tuple[str, _IgnoreFiles | None]]":
+        is_ignored = self._is_ignored(path, True, rules)
+        if self._is_barred(name, path, True) or (is_ignored and path not in self._tracked_folders):
+            self.ignored.append(path)
+            return []
+        self.folders.append(path)
+        return [(path + "/", None if is_ignored else rules)]
+
+    def _add_file(self, entry: os.DirEntry[str], path: str, rules: "_IgnoreFiles | None") -> None:
+        is_new = path not in self._tracked
+        if is_new and is_temporary(entry.name):
+            self.temporary.append(path)
+        elif (
+            not (entry.is_file(follow_symlinks=False) or entry.is_symlink())
+            or self._is_barred(entry.name, path, False)
+            or (is_new and self._is_ignored(path, False, rules))
+        ):
+            self.ignored.append(path)
+        elif (old := self._known.get(path, b"")).startswith(
+            new := stamp(entry.stat(follow_symlinks=False))
+        ):
+            self.files[path] = old
+        else:
+            self.files[path] = new
+            self.unread.append(path)
 
     def _is_barred(self, name: str, path: str, is_folder: bool) -> bool:
         is_ours = name.lower() == ".git" or path == self._cache

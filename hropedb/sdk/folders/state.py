@@ -26,6 +26,8 @@ STAT = struct.Struct("<QqQQB")
 A *stamp* is that, followed by the content's SHA-256 once that is known. If the first three are as
 they were, so is the content. The rest is the file's *version*, which a tree has too.
 """
+TIMES = struct.Struct(STAT.format[:-1])
+"""The same without the mode, which can't change unless the ctime does."""
 VERSION = slice(24, None)
 MODE_AT = STAT.size - 1
 NO_TIMES = bytes(VERSION.start)

@@ -116,13 +116,22 @@ class _Update:
         return builder.write(trailer).finish()
 
     def _write_page(self, level: int, data: bytes) -> None:
-        """Takes from the old page what it can, so that the rope makes fewer new nodes."""
-        if (old := self._opened.get(level)) is None:
-            return self._pages.add(data, 0, len(data))
-        start, part = old.index_starts[-1], differing_part(old.data, data, "bytes")
-        self._pages.add(self._tree.rope, start, start + part.a_start)
-        self._pages.add(data, part.b_start, part.b_stop)
-        return self._pages.add(self._tree.rope, start + part.a_stop, start + len(old.data))
+        old = self._opened.get(level)
+        self._add_new(self._pages, data, *((old.data, old.index_starts[-1]) if old else ()))
+
+    def _add_new(self, ranges: _Ranges, data: bytes, old: bytes = b"", start: int = 0) -> None:
+        """Takes from the old version what it can, so that the rope makes fewer new nodes."""
+        part = differing_part(old, data, "bytes")
+        ranges.add(self._tree.rope, start, start + part.a_start)
+        ranges.add(data, part.b_start, part.b_stop)
+        ranges.add(self._tree.rope, start + part.a_stop, start + len(old))
+
+    def _add_file(self, file: File, old: File | None) -> None:
+        if old and isinstance(file.source, bytes) and old.size_bytes <= 2 * file.size_bytes:
+            self._add_new(self._contents, file.read(), old.read(), old.start_bytes)
+        else:
+            self._contents.add(file.source, file.start_bytes, file.start_bytes + file.size_bytes)
+        self._index.add(0, [file[:4]])
 
     def _change(self, page: Page, first: int, stop: int) -> None:
         """Passes on the rows of `page`, with the changes numbered from `first` up to `stop`."""
@@ -140,11 +149,10 @@ class _Update:
                 first, done = end, number + 1
                 continue
             self._keep(page, done, number)
+            is_there = number < len(rows) and rows[number][0] == path
             if file := self._changes[path]:
-                start = file.start_bytes
-                self._contents.add(file.source, start, start + file.size_bytes)
-                self._index.add(0, [(path, file.mode, file.size_bytes, file.digest)])
-            first, done = first + 1, number + (number < len(rows) and rows[number][0] == path)
+                self._add_file(file, self._tree.file(page, number) if is_there else None)
+            first, done = first + 1, number + is_there
         self._keep(page, done, len(rows))
 
     def _keep(self, page: Page, first: int, stop: int) -> None:

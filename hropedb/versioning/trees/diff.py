@@ -3,7 +3,9 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
+from itertools import compress
+from operator import ne
+from typing import NamedTuple, TypeAlias
 
 from hropedb.protocol.trees import MODES, FileChange, Status
 from hropedb.versioning.trees.layout import LINK, File, Page, StoredTree
@@ -14,6 +16,9 @@ _SIMILAR_FILE_BYTES = 1 << 20
 _SIMILAR_TOTAL_BYTES = 16 << 20
 _SIMILAR_STEPS = 5_000_000
 _CHUNK = re.compile(rb"[^\n]{0,63}\n|[^\n]{1,64}")
+
+_Places: TypeAlias = list[tuple[Page, int]]
+"""Rows, each by its page and its number there."""
 
 
 class Pair(NamedTuple):
@@ -38,28 +43,42 @@ class Pair(NamedTuple):
 
 def differences(a: StoredTree, b: StoredTree, prefix: str = "") -> list[Pair]:
     """By path, among the paths that begin with `prefix`. Pages that both have are not read."""
-    trees, levels, pages = (a, b), [a.root.level, b.root.level], [[a.root], [b.root]]
-
-    def unshared(side: int) -> Iterator[tuple[Page, int]]:
-        others = pages[1 - side] if levels[0] == levels[1] else []
-        shared = set().union(*[page.rows for page in others])
-        for page in pages[side]:
-            for number in [n for n, row in enumerate(page.rows) if row not in shared]:
-                before = page.rows[number - 1][0][: len(prefix)] if number else ""
-                if before <= prefix <= page.rows[number][0]:
-                    yield page, number
-
-    while top := max(levels):
-        pages = [
-            [trees[side].child(*place) for place in unshared(side)]
-            if levels[side] == top
-            else pages[side]
-            for side in (0, 1)
-        ]
-        levels = [min(level, top - 1) for level in levels]
-    old, new = ({p.rows[n][0]: trees[s].file(p, n) for p, n in unshared(s)} for s in (0, 1))
-    paths = sorted(path for path in old.keys() | new.keys() if path.startswith(prefix))
+    olds, news, old_level, new_level = [a.root], [b.root], a.root.level, b.root.level
+    while True:
+        if old_level == new_level:
+            old_rows, new_rows = _unshared(olds, news, prefix)
+        else:
+            old_rows, new_rows = _unshared(olds, [], prefix)[0], _unshared([], news, prefix)[1]
+        if not (top := max(old_level, new_level)):
+            break
+        if old_level == top:
+            olds, old_level = [a.child(*place) for place in old_rows], top - 1
+        if new_level == top:
+            news, new_level = [b.child(*place) for place in new_rows], top - 1
+    old = {page.rows[number][0]: a.file(page, number) for page, number in old_rows}
+    new = {page.rows[number][0]: b.file(page, number) for page, number in new_rows}
+    paths = sorted(path for path in old | new if path.startswith(prefix))
     return [Pair(old.get(path), new.get(path)) for path in paths]
+
+
+def _unshared(olds: list[Page], news: list[Page], prefix: str) -> tuple[_Places, _Places]:
+    """The rows that only one side has, and that may lead to paths with the prefix."""
+    if len(olds) == len(news) == 1 and len(old := olds[0].rows) == len(new := news[0].rows):
+        numbers = list(compress(range(len(old)), map(ne, old, new)))
+        if len(numbers) == 1 and not prefix:  # the usual case, found with no hashing
+            return [(olds[0], numbers[0])], [(news[0], numbers[0])]
+    return _lacking(olds, news, prefix), _lacking(news, olds, prefix)
+
+
+def _lacking(pages: list[Page], others: list[Page], prefix: str) -> _Places:
+    shared = set().union(*[page.rows for page in others])
+    return [
+        (page, number)
+        for page in pages
+        for number, row in enumerate(page.rows)
+        if row not in shared
+        and (page.rows[number - 1][0][: len(prefix)] if number else "") <= prefix <= row[0]
+    ]
 
 
 def with_renames(pairs: list[Pair], *, of_empty: bool = True) -> list[Pair]:

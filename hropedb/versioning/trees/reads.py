@@ -67,7 +67,8 @@ def _one_level(tree: StoredTree, prefix: str, start: str) -> Iterator[FileInfo]:
 
 
 def changed_files(reads: Reads, renames: bool, a: Record, b: Record) -> list[FileChange]:
-    pairs = differences(*(StoredTree(reads.tree(require_tree(record))) for record in (a, b)))
+    old, new = (StoredTree(reads.tree(require_tree(record))) for record in (a, b))
+    pairs = differences(old, new)
     return [pair.change() for pair in (with_renames(pairs) if renames else pairs)]
 
 
