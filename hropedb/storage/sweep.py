@@ -16,6 +16,7 @@ from hropedb.storage.reachability import PackInfo, Reachability, find_indexed, r
 # One read decompresses a whole pack, so a merge stops at whichever of these it reaches first.
 _MERGED_BODY_BYTES = 4 << 20
 _MERGED_STORED_BYTES = 384 << 10
+_MIXED_STORED_BYTES = 2 << 20  # with uploads, whose fast level overstates what they will take
 _MERGED_NODES = 60_000
 _SMALL_STORED_BYTES = 96 << 10
 
@@ -34,6 +35,16 @@ def repack(batch: Batch, level: ZstdLevel, final: bool = True) -> list[NewPack]:
 
 def _is_upload(pack: PackInfo) -> bool:
     return pack.is_final and is_full_size(pack.body_bytes)
+
+
+def _is_compressed_upload(pack: PackInfo) -> bool:
+    return _is_upload(pack) and pack.stored_bytes < 0.8 * pack.body_bytes
+
+
+def _has_uploads_among_history(packs: list[PackInfo]) -> bool:
+    """Uploads that the new history outweighs are part of it, such as a folder's larger commits."""
+    uploads = sum(pack.body_bytes for pack in packs if _is_compressed_upload(pack))
+    return 0 < uploads <= sum(pack.body_bytes for pack in packs if not pack.is_final)
 
 
 def _is_small(stored_bytes: int, body_bytes: int) -> bool:
@@ -69,9 +80,12 @@ class Sweep:
 
     def run(self, packs: list[PackInfo]) -> None:
         dead, uploads, history = list[PackInfo](), list[PackInfo](), list[PackInfo]()
+        is_mixed = _has_uploads_among_history(packs)
         for pack in packs:
             if not any(self._wanted(pack)):
                 dead.append(pack)
+            elif is_mixed and _is_compressed_upload(pack):
+                history.append(pack)
             elif _is_small(pack.stored_bytes, pack.body_bytes) or not self._keep_whole(pack):
                 (uploads if _is_upload(pack) else history).append(pack)
         for group in _groups(dead, _MERGED_BODY_BYTES):  # first, since that needs no room
@@ -81,7 +95,7 @@ class Sweep:
         # History gains much from a wide window and a high level. Uploads would only get slower.
         size_bytes = sum(pack.body_bytes for pack in history)
         level = next((level for most, level in _LEVELS if size_bytes <= most), ZstdLevel.MEDIUM)
-        for group in _groups(history, _MERGED_STORED_BYTES):
+        for group in _groups(history, _MIXED_STORED_BYTES if is_mixed else _MERGED_STORED_BYTES):
             if len(group) > 1 or not self._keep_whole(group[0]):
                 self._replace(group, partial(repack, level=level))
 
