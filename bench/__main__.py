@@ -18,6 +18,7 @@ SECTIONS = [
     "rest",
     "disk",
     "langgraph_disk",
+    "lines",
     "trees",
     "layouts",
 ]
