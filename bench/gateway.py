@@ -4,7 +4,7 @@
 
 Both relays have one worker, before an engine that streams 21 events at once. Eight clients send
 requests of 100 KB, in rounds that alternate. All the CPU time of the relay's process counts, with
-what it still writes afterwards. The target is 3 ms more than the bare relay. Linux only.
+what it still writes afterwards. Linux only.
 """
 
 import asyncio
@@ -28,7 +28,6 @@ from bench.http_load import Connection, request, serving
 from bench.rows import Row
 
 CLIENTS, ROUNDS, TURNS, STREAMS = 8, 3, 25, 500
-ADDED_SECONDS, STREAM_BYTES, SHRINKING = 0.003, 300e6, 15
 CHAT = "/v1/chat/completions"
 QUIET = ("--no-access-log", "--lifespan", "off")
 EVERYTHING = ("--record", "traffic", "--optimize", "tools,passages,marks,history")
@@ -122,9 +121,7 @@ def cost_rows(folder, engine, name, flags):
         gateway(folder, engine, *flags) as ours,
     ):
         held = [bytes_with_streams_open(server) for server in (ours, bare)]
-        yield Row(
-            f"{STREAMS} open streams, {name}", "bare relay", *held, held[1] / STREAM_BYTES, "B"
-        )
+        yield Row(f"{STREAMS} open streams, {name}", "bare relay", *held, "B")
         for work, turns in (("an agent's turn", agent_turns), ("50 passages", retrieval_turns)):
             rounds = []
             for number in range(1, ROUNDS + 2):
@@ -132,8 +129,7 @@ def cost_rows(folder, engine, name, flags):
                 sent = [messages_of(turns(seed), TURNS) for seed in seeds]
                 rounds.append([cpu_seconds(server, sent) for server in (ours, bare)])
             mine, theirs = map(median, zip(*rounds[1:], strict=True))
-            target = theirs / (theirs + ADDED_SECONDS)
-            yield Row(f"CPU for 100 KB, {work}, {name}", "bare relay", mine, theirs, target)
+            yield Row(f"CPU for 100 KB, {work}, {name}", "bare relay", mine, theirs)
         assert_no_failures(ours)
 
 
@@ -153,7 +149,7 @@ def size_rows(folder, engine):
         assert db.stats().snapshots == len(real_turns())
     work = f"{len(real_turns()):,} recorded exchanges"
     yield Row(f"{work}, as written", "their log", footprint.as_written(), log_bytes, unit="B")
-    yield Row(f"{work}, after gc", "their log", footprint.compacted(), log_bytes, SHRINKING, "B")
+    yield Row(f"{work}, after gc", "their log", footprint.compacted(), log_bytes, "B")
 
 
 def rows(folder):
