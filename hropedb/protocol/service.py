@@ -11,7 +11,6 @@ from datetime import timedelta
 from typing import Annotated, Any, Generic, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from hropedb import limits
-from hropedb.protocol import tree_limits
 from hropedb.protocol.declarations import ROUTES as ROUTES
 from hropedb.protocol.declarations import Wire, route
 from hropedb.protocol.lines import Blame, Grep, Hit, Messages, StoredTurn, TurnInTree
@@ -268,7 +267,7 @@ class Service(Protocol):
         under: Annotated[str, Wire(name="prefix", help="Only paths that begin with this.")] = "",
         recursive: Annotated[bool, Wire(help="If false, a folder stands for its files.")] = True,
         cursor: Cursor = None,
-        limit: Annotated[int, Wire(limit=tree_limits.TREE_PAGE_FILES)] = 1000,
+        limit: Annotated[int, Wire(limit=limits.TREE_PAGE_FILES)] = 1000,
     ) -> Listing:
         """The files of a tree, by path."""
 

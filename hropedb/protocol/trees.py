@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from hropedb import limits
 from hropedb.errors import InvalidInputError
-from hropedb.protocol import tree_limits
 from hropedb.protocol.checks import check_text, meta_text
 from hropedb.storage.records import Note, Record
 
@@ -88,7 +88,7 @@ def require_tree(record: Record) -> Record:
 
 def check_path(path: Any) -> str:
     """A path is relative, has `/` between its names, and can't lead out of a folder."""
-    checked = check_text(path, "a path", tree_limits.PATH_BYTES)
+    checked = check_text(path, "a path", limits.PATH_BYTES)
     if "\0" in checked:
         raise InvalidInputError(f"the path {checked!r} has a NUL")
     if found := _BAD_SEGMENT.search(checked):

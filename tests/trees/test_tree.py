@@ -118,7 +118,7 @@ def test_mistakes_are_named_and_change_nothing(db):
 
 
 def test_the_number_of_files_is_limited(embedded, monkeypatch, work):
-    monkeypatch.setattr(hropedb.protocol.tree_limits, "TREE_FILES", limits.Limit("tree_files", 100))
+    monkeypatch.setattr(limits, "TREE_FILES", limits.Limit("tree_files", 100))
     tree = embedded.tree("t")
     tree.commit(dict.fromkeys(map(str, range(100)), ""))
     lay_out(work, dict.fromkeys(map(str, range(101)), ""))

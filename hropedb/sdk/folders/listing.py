@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from hropedb.protocol import tree_limits
+from hropedb import limits
 from hropedb.protocol.service import At, Service
 from hropedb.protocol.trees import FileInfo
 
@@ -12,7 +12,7 @@ def list_tree(
     at: At,
     prefix: str = "",
     recursive: bool = True,
-    page_files: int = tree_limits.TREE_PAGE_FILES.most,
+    page_files: int = limits.TREE_PAGE_FILES.most,
 ) -> Iterator[FileInfo]:
     """All from one snapshot, even if the branch moves meanwhile."""
     cursor = None

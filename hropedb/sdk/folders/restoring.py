@@ -7,8 +7,8 @@ from contextlib import closing, suppress
 from hashlib import sha256
 from itertools import groupby
 
+from hropedb import limits
 from hropedb.errors import ConflictError, CorruptionError, InvalidInputError
-from hropedb.protocol import tree_limits
 from hropedb.protocol.service import At, Service
 from hropedb.protocol.trees import FileChange, FileInfo, check_path, folders_of
 from hropedb.sdk.folders.files import (
@@ -204,7 +204,7 @@ class _Writer:
     def _write(self, file: FileInfo, pieces: Iterator[bytes], folder: int) -> None:
         name = file.path.rpartition("/")[2]
         if file.mode == "link":
-            tree_limits.PATH_BYTES.check(file.size_bytes)
+            limits.PATH_BYTES.check(file.size_bytes)
             target, temporary = b"".join(pieces), temporary_name()
             self._as_scanned(file.path, name, folder)
             os.symlink(target, temporary, dir_fd=folder)

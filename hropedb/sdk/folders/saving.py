@@ -6,8 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from hropedb import limits
 from hropedb.errors import InvalidInputError, NotFoundError
-from hropedb.protocol import tree_limits
 from hropedb.protocol.service import At, Service
 from hropedb.protocol.trees import MODES, FileChange, check_path
 from hropedb.sdk.archive import Archive
@@ -76,7 +76,7 @@ class Comparison:
             stored = {file.path: stamp_of(file) for file in listed}
         scan = Scan(self._folder, self._state, stored, Rules().adding(self._exclude))
         self._scan = scan.run(is_exclusion_known=self._exclude == self._state.exclude)
-        tree_limits.TREE_FILES.check(len(scan.files))
+        limits.TREE_FILES.check(len(scan.files))
         self._base, self._stored = (None, {}) if is_whole else (head, stored)
         settle(scan.files, scan.unread)
         same_size = [p for p in scan.unread if p in self._stored and self._may_be_stored(p)]

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import msgpack
 
-from hropedb.protocol import tree_limits
+from hropedb import limits
 from hropedb.rope.tree import Builder, RopeTree
 from hropedb.versioning.alignment import differing_part
 from hropedb.versioning.trees import layout
@@ -41,8 +41,8 @@ class IndexBuilder:
         rows, self.pending[level] = self.pending[level], []
         page = self._pack(rows)
         files = sum(map(layout.files_of, rows)) if level else len(rows)
-        tree_limits.TREE_FILES.check(files)
-        tree_limits.TREE_PAGE_BYTES.check(len(page))
+        limits.TREE_FILES.check(files)
+        limits.TREE_PAGE_BYTES.check(len(page))
         self._write(level, page)
         index_bytes = len(page) + (sum(map(layout.index_size_of, rows)) if level else 0)
         last, size = rows[-1][0] if rows else "", sum(map(layout.size_of, rows))

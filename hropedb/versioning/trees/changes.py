@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
+from hropedb import limits
 from hropedb.errors import CorruptionError, InvalidInputError, NotFoundError
-from hropedb.protocol import tree_limits
 from hropedb.protocol.trees import check_path, folders_of, mode_number
 from hropedb.rope.content import Flat, to_bytes
 from hropedb.rope.tree import RopeTree
@@ -57,7 +57,7 @@ class Draft:
             file = self._existing(path, "give a mode")
             self.changes[path] = file._replace(mode=mode_number(mode))
         for link in [file for file in self.changes.values() if file and file.mode == LINK]:
-            tree_limits.PATH_BYTES.check(link.size_bytes)
+            limits.PATH_BYTES.check(link.size_bytes)
             if not link.size_bytes or b"\0" in link.read():
                 raise InvalidInputError(f"the target of the link {link.path!r} is not a path")
 

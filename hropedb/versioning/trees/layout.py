@@ -16,7 +16,6 @@ import msgpack
 
 from hropedb import limits
 from hropedb.errors import CorruptionError
-from hropedb.protocol import tree_limits
 from hropedb.rope.tree import RopeTree
 
 MAGIC = b"hropedb tree 1\n"
@@ -102,7 +101,7 @@ class StoredTree:
         """Reads the page that ends at `index_stop`, and checks it against its parent's sizes."""
         if not (start <= stop <= index_start <= index_stop - size <= index_stop):
             raise _damaged()
-        tree_limits.TREE_PAGE_BYTES.check(size)
+        limits.TREE_PAGE_BYTES.check(size)
         data = self.rope.read(index_stop - size, index_stop)
         try:
             rows = msgpack.unpackb(data, use_list=False)

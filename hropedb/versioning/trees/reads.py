@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from itertools import islice
 
+from hropedb import limits
 from hropedb.errors import InvalidInputError, NotFoundError
-from hropedb.protocol import tree_limits
 from hropedb.protocol.checks import check_count, check_text
 from hropedb.protocol.service import Page
 from hropedb.protocol.trees import (
@@ -36,11 +36,11 @@ def list_files(
     view: View, record: Record, prefix: str, recursive: bool, cursor: str | None, limit: int
 ) -> Listing:
     """The cursor is the path to start at."""
-    tree_limits.TREE_PAGE_FILES.check(check_count(limit, "limit", 1))
-    check_text(prefix, "the prefix", tree_limits.PATH_BYTES)
+    limits.TREE_PAGE_FILES.check(check_count(limit, "limit", 1))
+    check_text(prefix, "the prefix", limits.PATH_BYTES)
     tree, start = (
         open_tree(view, record),
-        check_text(cursor or "", "the cursor", tree_limits.PATH_BYTES),
+        check_text(cursor or "", "the cursor", limits.PATH_BYTES),
     )
     found = map(_info, tree.walk(prefix, start)) if recursive else _one_level(tree, prefix, start)
     items = list(islice(found, limit + 1))
