@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Collection, Iterable
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 from hropedb import forking
@@ -132,11 +133,14 @@ class Nodes:
 
         A node counts as stored only once it has been read back, so a write also repairs damage.
         """
-        fingerprints, packs = batch.fingerprints(), set()
+        fingerprints, packs = batch.fingerprints(), set[int]()
+        held = {} if self._repairs else self._held()
+        locations = reader.locate(fingerprints, search, held)
+        if (first := next(locations, None)) is None:
+            return batch, packs
 
         def look_up(found: Any) -> None:
-            held = {} if self._repairs else self._held()
-            for location in reader.locate(fingerprints, search, held):
+            for location in chain([first], locations):
                 body = self._body(location, held, keep=not self._repairs)
                 if body and body.supply(None, location.hints, fingerprints, found):
                     packs.add(location.pack)

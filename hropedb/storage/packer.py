@@ -10,7 +10,7 @@ from functools import partial
 from typing import NamedTuple
 
 from hropedb import forking
-from hropedb.errors import CorruptionError, HropeError
+from hropedb.errors import CorruptionError, HropeError, UnavailableError
 from hropedb.rope.packing import Batch
 from hropedb.storage import blobs, paging
 from hropedb.storage.backend import PACKING, Backend, NewPack, Reader, Search, Writer
@@ -22,6 +22,7 @@ IN_BACKGROUND = True
 _LOOSE_PACKS_LEFT = 128  # a read may have to scan them all
 _PACK_BYTES = 192 << 10  # a read that misses the caches decompresses this much
 _STEP_PACKS, _STEP_BYTES = 1024, 2 << 20
+_SMALL_STEP_BYTES = 16 << 10
 _MAX_REQUESTS_WAITING = 3
 
 
@@ -93,12 +94,20 @@ class Packer:
         """Packs those that are loose now, in the caller's thread."""
         self.wait()
         newest = max(paging.pack_numbers(self._backend.read, loose=True), default=0)
-        while (oldest := self.pack_oldest()) and oldest[-1] < newest:
-            pass
 
-    def pack_oldest(self) -> list[int]:
+        def pack_in_steps(step_bytes: int) -> None:
+            while (oldest := self.pack_oldest(step_bytes)) and oldest[-1] < newest:
+                pass
+
+        try:
+            pack_in_steps(_STEP_BYTES)
+        except UnavailableError:  # on a full disk, each small step makes room for the next
+            pack_in_steps(_SMALL_STEP_BYTES)
+
+    def pack_oldest(self, step_bytes: int = _STEP_BYTES) -> list[int]:
         """One bounded step. Returns the numbers of the loose packs that it merged."""
-        step = self._prepare(self._backend.read(_read_oldest), self._backend.read)
+        loose = self._backend.read(partial(_read_oldest, max_bytes=step_bytes))
+        step = self._prepare(loose, self._backend.read)
         return self._backend.write(partial(self._swap, step=step), [PACKING]) if step.loose else []
 
     def _prepare(self, loose: dict[int, bytes], read: paging.Read[tuple[Batch, set[int]]]) -> _Step:
@@ -115,18 +124,18 @@ class Packer:
 
     def _swap(self, writer: Writer, step: _Step) -> list[int]:
         if not writer.has_packs({*step.loose, *step.relied_on}):  # gc or another packer came first
-            step = self._prepare(_read_oldest(writer), paging.within(writer))
+            step = self._prepare(_read_oldest(writer, _STEP_BYTES), paging.within(writer))
         for number in step.loose:
             writer.drop_pack(number, None)
         writer.add_packs(step.packs)
         return step.loose
 
 
-def _read_oldest(reader: Reader) -> dict[int, bytes]:
+def _read_oldest(reader: Reader, max_bytes: int) -> dict[int, bytes]:
     found, size_bytes = {}, 0
     for number in reader.pack_numbers(True, 0, _STEP_PACKS):
         if (blob := reader.pack(number)) is not None:
             found[number] = blob
-            if (size_bytes := size_bytes + len(blob)) > _STEP_BYTES:
+            if (size_bytes := size_bytes + len(blob)) > max_bytes:
                 break
     return found

@@ -86,6 +86,7 @@ def test_a_purge_and_gc_free_a_full_disk_again_and_again(small_disk, size):
                     for number in count():
                         db.put(f"d{number}", noise(size, f"{turn} {number}"))
                 filled.append(number * size)
+                db._service.packer.wait()
                 with ballast(small_disk):  # another program takes what is left
                     for name in db.docs("d"):
                         db.delete(name, purge=True)

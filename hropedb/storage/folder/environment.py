@@ -128,6 +128,9 @@ class Environment:
             with suppress(lmdb.Error):
                 files.env.sync(True)  # LMDB puts its old header back, but does not sync it
             raise may_have_landed(self.folder, error) from None
+        finally:
+            if is_short_of_space:
+                self._reserve.refill(self.folder)
         return result
 
     def _read_only_error(self) -> UnavailableError:

@@ -67,9 +67,6 @@ class LoosePacks:
         last, count, _ = self._state()
         return range(last - count + 1, last + 1)
 
-    def size_bytes(self) -> int:
-        return self._state()[2]
-
     def blob(self, number: int) -> bytes | None:
         if row := self._table.get(_key(number)):
             return _split(row)[1]

@@ -31,9 +31,12 @@ def read_counter(row: bytes | None) -> int:
     return 0 if row is None else int.from_bytes(checked(row, "a counter"))
 
 
+def _prefixes(fingerprints: bytes) -> Iterator[bytes]:
+    return chain.from_iterable(_PREFIXES.iter_unpack(fingerprints))
+
+
 def _index_entries(number: int, fingerprints: bytes) -> Iterator[bytes]:
-    prefixes = chain.from_iterable(_PREFIXES.iter_unpack(fingerprints))
-    return map(_INDEX_ENTRY.pack, prefixes, repeat(number), range(1 << 16))
+    return map(_INDEX_ENTRY.pack, _prefixes(fingerprints), repeat(number), range(1 << 16))
 
 
 class PackTables:
@@ -55,16 +58,11 @@ class PackTables:
         self, fingerprints: bytes, search: Search, held: Collection[int] | None
     ) -> Iterator[Location]:
         hints: defaultdict[int, array[int]] = defaultdict(lambda: array("I"))
-        count = len(fingerprints) // FINGERPRINT_SIZE
-        cursor = self.txn.cursor(self.dbs.node_index)
-        seek, value, indexed = cursor.set_range_dup, cursor.value, set()
-        for i, (prefix,) in enumerate(_PREFIXES.iter_unpack(fingerprints)):
-            more = seek(INDEX_KEY, prefix + _FIRST_PLACE)
-            while more and (entry := value())[:_PREFIX_SIZE] == prefix:
-                _, number, slot = _INDEX_ENTRY.unpack(entry)
-                hints[number].extend((i, slot))
-                indexed.add(i)
-                more = cursor.next_dup()
+        count, indexed = len(fingerprints) // FINGERPRINT_SIZE, set()
+        for i, entry in self._index_matches(fingerprints):
+            _, number, slot = _INDEX_ENTRY.unpack(entry)
+            hints[number].extend((i, slot))
+            indexed.add(i)
         for number, pairs in hints.items():
             yield Location(
                 number,
@@ -73,9 +71,26 @@ class PackTables:
                 None if held is None or number in held else self.pack(number) or b"",
             )
         if search is Search.ALL or (search is Search.ANY and len(indexed) < count):
+            if not self.loose.numbers():
+                return
             names = enumerate(split_fingerprints(fingerprints))
             wanted = (pair for pair in names if search is Search.ALL or pair[0] not in indexed)
             yield from self.loose.locate(wanted, only_newest=search is Search.ANY)
+
+    def _index_matches(self, fingerprints: bytes) -> Iterator[tuple[int, bytes]]:
+        """A merge join. Seeks in order stay on a page, and one seek may rule out many nodes."""
+        prefixes = list(_prefixes(fingerprints))
+        order = sorted(range(len(prefixes)), key=prefixes.__getitem__)
+        cursor, entry, last = self.txn.cursor(self.dbs.node_index), b"", b""
+        seek, value = cursor.set_range_dup, cursor.value
+        for i in order:
+            if (prefix := prefixes[i]) > entry or prefix == last:
+                if not seek(INDEX_KEY, prefix + _FIRST_PLACE):
+                    return
+                entry = value()
+            while entry.startswith(prefix):
+                yield i, entry
+                entry, last = value() if cursor.next_dup() else b"", prefix
 
     def pack_numbers(self, loose: bool, after: int, limit: int) -> list[int]:
         if loose:
@@ -100,17 +115,24 @@ class PackTables:
 
     def add_packs(self, packs: Collection[NewPack]) -> list[int]:
         self._added_pack |= bool(packs)
-        return [self.loose.add(pack) if pack.loose else self._add_packed(pack) for pack in packs]
+        entries: list[bytes] = []
+        numbers = [
+            self.loose.add(pack) if pack.loose else self._add_packed(pack, entries)
+            for pack in packs
+        ]
+        if entries:
+            entries.sort()
+            self.txn.cursor(self.dbs.node_index).putmulti(zip(repeat(INDEX_KEY), entries))
+        return numbers
 
-    def _add_packed(self, pack: NewPack) -> int:
+    def _add_packed(self, pack: NewPack, index_entries: list[bytes]) -> int:
         self.table.must_fold = True
         # Not in `pending`, which a savepoint could roll back while the pack stayed.
         number = read_counter(self.txn.get(_LAST_PACK, None, self.dbs.table)) + 1
         self.txn.put(_LAST_PACK, with_checksum(number.to_bytes(4)), db=self.dbs.table)
         if not self.txn.put(number.to_bytes(4), pack.blob, overwrite=False, db=self.dbs.packs):
             raise CorruptionError("the count of packs is missing")
-        entries = _index_entries(number, pack.fingerprints)
-        self.txn.cursor(self.dbs.node_index).putmulti(zip(repeat(INDEX_KEY), entries))
+        index_entries += _index_entries(number, pack.fingerprints)
         return number
 
     def wants_packing(self) -> bool:

@@ -1,9 +1,9 @@
 """Keeps enough room on a nearly full disk for a purge and gc to run.
 
 Deleting needs space too, since LMDB copies each page that it changes. So a write that adds content
-is refused if less than a reserve would be left. Other programs could still take that space, so
-whatever part of it is not free pages of the data file is held as a file of zeros. A write that runs
-out of space deletes that file, and tries again.
+is refused if less than a reserve would be left, counting the data file's free pages. Other programs
+could still take the space, so a file of zeros holds it. A write that runs out of space deletes that
+file, tries again, and then takes back what is left.
 """
 
 import errno
@@ -44,6 +44,10 @@ def _disk_bytes(folder: Path) -> tuple[int, int]:
     return blocks * disk.f_frsize, disk.f_blocks * disk.f_frsize
 
 
+def _reserve_bytes(total_bytes: int) -> int:
+    return min(_MAX_RESERVE_BYTES, total_bytes // 6)
+
+
 def _size(path: Path) -> int:
     with suppress(FileNotFoundError):
         return path.stat().st_size
@@ -51,13 +55,13 @@ def _size(path: Path) -> int:
 
 
 def _needed_bytes(tables: Tables) -> int:
-    """Of the data file, to fold this transaction and the journal, and to pack the loose packs."""
+    """Of the data file, once this transaction and the journal have been folded into it."""
     stats = [tables.txn.stat(db) for db in tables.dbs]
     pages = sum(s["branch_pages"] + s["leaf_pages"] + s["overflow_pages"] for s in stats)
     unfolded = tables.table.position.offset + sum(
         map(len, filter(None, tables.table.pending.values()))
     )
-    return pages * stats[0]["psize"] + 2 * unfolded + tables.loose.size_bytes()
+    return pages * stats[0]["psize"] + 3 * unfolded // 2
 
 
 class NoRoomError(OSError):
@@ -83,17 +87,20 @@ class Reserve:
             self._writes_to_skip = _WRITES_PER_CHECK
             return
         self._writes_to_skip = 0
-        path, status = folder / RESERVE_FILE, (folder / DATA_FILE).stat()
-        held_bytes = _size(path)
-        reserve_bytes = min(_MAX_RESERVE_BYTES, total_bytes // 6)
-        spare_bytes = status.st_size - _needed_bytes(tables)
-        if spare_bytes + held_bytes + free_bytes < reserve_bytes:
+        room_bytes = _size(folder / DATA_FILE) + _size(folder / RESERVE_FILE) + free_bytes
+        if room_bytes - _needed_bytes(tables) < _reserve_bytes(total_bytes):
             raise NoRoomError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        missing_bytes = reserve_bytes - max(spare_bytes, 0) - held_bytes
-        if may_refill and missing_bytes > 0:
-            with suppress(OSError), path.open("ab") as file:
-                copy_owner(path, status)
-                file.write(bytes(missing_bytes))
+        if may_refill:
+            self.refill(folder)
+
+    def refill(self, folder: Path) -> None:
+        """Grows the file as far as the disk allows."""
+        with suppress(OSError):
+            path = folder / RESERVE_FILE
+            if (missing_bytes := _reserve_bytes(_disk_bytes(folder)[1]) - _size(path)) > 0:
+                with path.open("ab") as file:
+                    copy_owner(path, (folder / DATA_FILE).stat())
+                    file.write(bytes(missing_bytes))
 
     def release(self, folder: Path) -> None:
         """Gives the file's space back."""
