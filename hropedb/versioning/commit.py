@@ -22,7 +22,6 @@ from hropedb.storage.upload import Staged, Upload
 from hropedb.versioning.apply import Applier, choose_kind
 from hropedb.versioning.bases import LONGEST, Bases, samples
 from hropedb.versioning.idempotency import Receipt, lock_name
-from hropedb.versioning.trees import writes as writes  # registers the operations of trees
 
 STAGED_FROM_LENGTH = 256 << 10
 """Content this long is hashed and compressed before the write lock is taken."""
@@ -48,6 +47,8 @@ def _check_operation(op: ops.Operation) -> None:
         check_ref_name(op.name)
     elif isinstance(op, (ops.Write, ops.Append)) and op.kind is not None:
         check_kind(op.kind)
+    elif isinstance(op, (ops.CommitTree, ops.MergeTree)):
+        import hropedb.versioning.trees.writes  # noqa: F401 (it registers their handlers)
 
 
 def read_pieces(file: ops.Readable) -> Iterator[bytes]:

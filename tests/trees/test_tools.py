@@ -1,5 +1,7 @@
 """Trees on the command line, through fsspec, and over plain HTTP."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import fsspec
@@ -8,6 +10,7 @@ import pandas as pd
 import pytest
 
 import hropedb
+from tests import needs
 from tests.backends.http import empty_store
 from tests.trees.support import in_tree, lay_out, on_disk
 
@@ -116,3 +119,28 @@ def test_plain_http(tmp_path):
         assert (refusal.status_code, refusal.json()["conflicts"][0]["path"]) == (409, "bin")
         with hropedb.connect(url) as db, pytest.raises(hropedb.NotFoundError):
             db.tree("runs/1").read("bin")
+
+
+RELEASE_1 = """
+import sys, hropedb
+db, copy = map(hropedb.connect, sys.argv[1:])
+assert b"hello" in db.checkout("t").read()
+try:
+    db.append("t", b"x")
+    sys.exit("the tree was appended to")
+except hropedb.InvalidInputError as error:
+    assert "is a tree" in str(error)
+copy.pull(db)
+assert copy.verify().problems == []
+"""
+
+
+@pytest.mark.slow
+def test_release_1_sees_a_document_and_carries_it_whole(tmp_path):
+    release_1 = needs.setting("HROPEDB_RELEASE_1", "the folder that .ci/release builds")
+    with empty_store(tmp_path) as url, hropedb.connect(url) as db:
+        db.tree("t").commit({"a": "hello"}, meta={"turn": 1})
+        command = [sys.executable, "-c", RELEASE_1, url, tmp_path / "copy"]
+        subprocess.run(command, cwd=release_1, check=True)
+    with hropedb.connect(tmp_path / "copy") as copy:
+        assert copy.tree("t").read("a") == b"hello"
