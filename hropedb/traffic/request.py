@@ -36,6 +36,7 @@ _BLOCK_KINDS: dict[str, Kind] = {
 }
 _MESSAGES_ONLY_FIELDS = ("system", "anthropic_version", "stop_sequences", "cache_control")
 _MESSAGES_ONLY_BLOCKS = ("tool_use", "tool_result", "thinking", "image", "document")
+_encode = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 _MARK_FIELDS = ("cache_control", "prompt_cache_breakpoint")
 
 # The first section that a change of each setting makes the cache miss.
@@ -87,7 +88,7 @@ class Part(NamedTuple):
             return value.partition("\n")[2] if attributed else value
         if self.mark is not None:
             value = {key: member for key, member in value.items() if key not in _MARK_FIELDS}
-        return json.dumps(value, ensure_ascii=False)
+        return _encode(value)
 
 
 class Setting(NamedTuple):
@@ -102,7 +103,8 @@ class Request:
     """A request body, with its `parts` in the order that its API renders them.
 
     `url` names the API where it is known; else the body's shape does. Raises `InvalidInputError`
-    if the body has no prompt, or one of the wrong shape.
+    if the body has no prompt, or one of the wrong shape. The messages whose indices are `known`
+    to the caller, which must come after the system prompt, are left out of the parts.
 
         request = Request({"model": "m", "messages": [{"role": "user", "content": "Hi"}]})
         request.api, request.parts[0].place       # "chat", "messages[0].content"
@@ -110,13 +112,15 @@ class Request:
 
     __slots__ = ("api", "body", "parts")
 
-    def __init__(self, body: Any, url: str | None = None) -> None:
+    def __init__(self, body: Any, url: str | None = None, known: range = range(0)) -> None:
         api = (api_of_url(url) if url else None) or api_of_body(body)
         if api is None or not isinstance(body, dict):
             raise InvalidInputError("this is no request: it has no messages, input or prompt")
         self.api: Api = api
         self.body: Json = body
-        self.parts = list(_prompt(body) if api == "completions" else _conversation(body, api))
+        self.parts = list(
+            _prompt(body) if api == "completions" else _conversation(body, api, known)
+        )
 
     @property
     def model(self) -> str:
@@ -128,7 +132,7 @@ class Request:
         return [
             Setting(place_of(path), value, section)
             for path, section in _SETTINGS[self.api].items()
-            if (value := value_at(self.body, path)) is not None
+            if path[0] in self.body and (value := value_at(self.body, path)) is not None
         ]
 
     @property
@@ -252,7 +256,7 @@ def _prompt(body: Json) -> Iterator[Part]:
             raise _wrong(path, "text or token ids")
 
 
-def _conversation(body: Json, api: Api) -> Iterator[Part]:
+def _conversation(body: Json, api: Api, known: range) -> Iterator[Part]:
     for field in ("tools", "functions"):
         for index, tool in _objects(body.get(field) or [], (field,)):
             yield Part("tools", "tool", "", -1, (field, index), tool, _mark(tool))
@@ -266,6 +270,9 @@ def _conversation(body: Json, api: Api) -> Iterator[Part]:
         return
     section: Section = "system"
     for turn, message in _objects(messages, (field,)):
+        if turn in known:
+            section = "messages"
+            continue
         role = message.get("role")
         if section == "system" and role not in ("system", "developer"):
             section = "messages"

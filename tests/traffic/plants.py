@@ -69,9 +69,10 @@ def rag_body(question, passages, frame="{}", between="\n\n"):
 
 def _each(change):
     def plant(log):
-        rng = random.Random(change.__name__)
+        rng = random.Random(change.__name__.removesuffix("_last"))
         return [body | change(body, number, rng) for number, body in enumerate(log)]
 
+    plant.__name__ = change.__name__
     return plant
 
 
@@ -119,6 +120,12 @@ def shuffled_keys(body, number, rng):
 def context(body, number, rng):
     found = "\n\n".join(rng.sample(list(_passages().values()), 2))
     return _with_system(body, f"{body['messages'][0]['content']}\nContext:\n{found}")
+
+
+@_each
+def context_last(body, number, rng):
+    found = "\n\n".join(rng.sample(list(_passages().values()), 2))
+    return {"messages": [*body["messages"], {"role": "user", "content": found}]}
 
 
 @_each

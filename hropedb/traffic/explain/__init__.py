@@ -6,8 +6,8 @@ the log with each fix. `serving` adds what a real cache would miss, and `causes`
 """
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable
-from itertools import chain
 from typing import Any
 
 from hropedb.engines.local_tokenizer import as_tokenizer
@@ -120,10 +120,10 @@ def _cache_sizes(losses: Losses) -> list[CacheSize]:
 
 
 def _notes(log: Log, terms: Terms, serving: Serving) -> Iterable[str]:
-    prompts = [sent.prompt for sent in log.requests]
-    texts = ((piece, piece.text) for piece in set(chain.from_iterable(prompts)))
-    cut = {piece for piece, text in texts if any(mark in text for mark in CUT_SHORT)}
-    counts = {**log.oddities, "cut short": sum(not cut.isdisjoint(prompt) for prompt in prompts)}
+    cut = log.pieces.holding(CUT_SHORT)
+    counts = log.oddities + Counter(
+        "cut short" for s in log.requests if not cut.isdisjoint(s.prompt)
+    )
     for oddity, words in _ODDITIES.items():
         if counts.get(oddity):
             yield f"{counts[oddity]:,} of the requests {words}."

@@ -13,7 +13,7 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import chain, pairwise
 from typing import NamedTuple
 
-from hropedb.traffic.explain.pieces import Memo, Opaque, Piece, Pieces, Prompt, first_turn
+from hropedb.traffic.explain.pieces import EDITABLE, Memo, Opaque, Piece, Pieces, Prompt, first_turn
 
 Moved = dict[int, float]
 """For some requests, the tokens that a fix took out of the prompt, and that are still computed."""
@@ -42,12 +42,12 @@ def same_spelling(prompts: Sequence[Prompt], pieces: Pieces) -> Fix | None:
     """Spells every JSON object, wherever it stands, as the log first did."""
     first_spellings: dict[int, str] = {}
     respelled: dict[Piece, Piece] = {}
-    for piece in dict.fromkeys(chain.from_iterable(prompts)):
-        text = piece.text
-        if "{" not in text or Opaque in map(type, piece.chunks):
-            continue
-        if (mended := _respelled(text, first_spellings)) != text:
-            respelled[piece] = pieces.of_texts(piece.head, [mended], piece.name)
+    with_json = pieces.holding("{")
+    for piece in dict.fromkeys(filter(with_json.__contains__, chain.from_iterable(prompts))):
+        if Opaque not in map(type, piece.chunks):
+            texts = [piece.text] if piece.head in EDITABLE else list(piece.chunks)
+            if (mended := [_respelled(text, first_spellings) for text in texts]) != texts:
+                respelled[piece] = pieces.of_texts(piece.head, mended, piece.name)
 
     def apply(prompts: Sequence[Prompt]) -> tuple[list[Prompt], Moved]:
         return [tuple(map(respelled.get, prompt, prompt)) for prompt in prompts], {}

@@ -2,17 +2,19 @@
 
 import hashlib
 import json
+import marshal
 from array import array
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Mapping
-from itertools import accumulate, groupby
-from operator import attrgetter
-from typing import NamedTuple
+from itertools import accumulate, groupby, repeat
+from operator import attrgetter, itemgetter
+from typing import Any, NamedTuple
 
 from hropedb.limits import REQUESTS_PER_LOG
 from hropedb.traffic.billing import Rules, lifetimes_asked
 from hropedb.traffic.entry import Entry, TracedPrompt
-from hropedb.traffic.explain.pieces import Memo, Piece, Pieces, Prompt
+from hropedb.traffic.explain.pieces import Memo, Piece, Pieces, Prompt, first_turn
 from hropedb.traffic.request import JsonPath, Part, Request, place_of, value_at
 from hropedb.traffic.usage import Usage
 
@@ -20,6 +22,7 @@ MEDIA_TOKENS = 1000
 """What an image or a file is taken to weigh. Providers count by its pixels or pages."""
 
 _IDS_PER_PIECE = 64
+_PLAIN_MARSHAL = 2  # the last version that writes equal values alike
 _SECTIONS = ("tools", "system", "messages")
 
 
@@ -67,6 +70,7 @@ class Log:
         self.requests: list[Sent] = []
         self.oddities: Counter[str] = Counter()
         self._places: Memo[tuple[JsonPath, int, int], Place] = Memo(Place._make)
+        self._histories: dict[int, Sent] = {}
         self._ids = Memo[int, str](lambda token: pieces.opaque(str(token), 1))
         self._break = pieces.opaque("next message", pieces.between)
 
@@ -82,7 +86,8 @@ class Log:
             self.requests.append(Sent(prompt, (), *facts))
             self.oddities["no text"] += 1
             return
-        request = Request(entry.body, entry.url)
+        known, history, key = self._known_history(entry.body)
+        request = Request(entry.body, entry.url, known)
         if request.body.get("previous_response_id") or request.body.get("conversation"):
             self.oddities["stored"] += 1
         if request.api == "completions":
@@ -91,8 +96,10 @@ class Log:
                 prompt, places = self._completion(request, part)
                 self.requests.append(Sent(prompt, places, *facts, request.model))
             return
-        prompt, places, texts = self._conversation(request)
+        prompt, places, texts = self._conversation(request, history)
         sent = Sent(prompt, places, *facts, request.model)
+        if key is not None:
+            self._histories[key] = sent
         if rules := self.rules[request.model]:
             asked = lifetimes_asked(request, rules)
             if not asked and not entry.verbatim:
@@ -112,6 +119,25 @@ class Log:
         elif timed:
             self.oddities["untimed"] = len(self.requests) - timed
             self.requests = [sent._replace(time=None, answered=None) for sent in self.requests]
+
+    def _known_history(self, body: Any) -> tuple[range, Sent | None, int | None]:
+        """Which messages an earlier request had as all its turns, that request, and this one's key.
+
+        So an agent's request costs a hash of its history, and is read only from its last answer on.
+        A request whose marks matter is read whole.
+        """
+        messages = value_at(body, ("messages",))
+        try:
+            if (rules := self.rules[str(body.get("model"))]) and rules.marking != "steps":
+                return range(0), None, None
+            roles = list(map(itemgetter("role"), messages))
+            start = next(at for at, role in enumerate(roles) if role not in ("system", "developer"))
+            keys = tuple(map(hash, map(marshal.dumps, messages[start:], repeat(_PLAIN_MARSHAL))))
+        except (AttributeError, KeyError, StopIteration, TypeError, ValueError):
+            return range(0), None, None
+        stop = len(roles) - 1 - roles[::-1].index("assistant") if "assistant" in roles else start
+        earlier = self._histories.get(hash((start, keys[: stop - start])))
+        return range(start, stop if earlier else 0), earlier, hash((start, keys))
 
     def _settings(self, request: Request) -> dict[str, list[Piece]]:
         found: dict[str, list[Piece]] = {section: [] for section in _SECTIONS}
@@ -134,18 +160,28 @@ class Log:
             prompt.append(self.pieces.of_chunks("tokens", ids[start : start + _IDS_PER_PIECE]))
         return tuple(prompt), (place,)
 
-    def _conversation(self, request: Request) -> tuple[Prompt, tuple[Place, ...], list[str]]:
+    def _conversation(
+        self, request: Request, history: Sent | None
+    ) -> tuple[Prompt, tuple[Place, ...], list[str]]:
         """The prompt, and each part's place and text. A message is one piece, as is a run of
         system or user messages."""
         make, known_places = self.pieces.of_texts, self._places
         settings, parts = self._settings(request), request.parts
         has_system = any(part.section == "system" for part in parts)
         prompt = [*settings.pop("tools"), *self.pieces.start(has_system)]
-        places, texts = [], []
+        places: list[Place] = []
+        texts: list[str] = []
         for (section, head, _), run in groupby(parts, _message_of):
             if settings and section != "tools":
                 prompt += settings.pop("system", ())
                 prompt += settings.pop("messages") if section == "messages" else ()
+            if history and section == "messages":
+                start = first_turn(history.prompt)
+                old = history.places[bisect_left(history.places, start, key=itemgetter(1)) :]
+                shift = len(prompt) - start
+                places += [known_places[p, at + shift, o] for p, at, o in old] if shift else old
+                prompt += history.prompt[start:]
+                history = None
             own: list[str] = []
             offset, turn = 0, None
             for part in run:

@@ -93,7 +93,10 @@ class Losses:
             for request, tokens in more.items():
                 moved[request] += tokens
         replay = Replay(prompts, self._pieces)
-        return Stage(replay, moved, list(map(add, _uncached(replay), moved)))
+        stage = Stage(replay, moved, list(map(add, _uncached(replay), moved)))
+        if len(fixes) == 1:  # likely to be the one that matters
+            self._stages[fixes] = stage
+        return stage
 
     def _keep_stages(self, fixes: tuple[Fix, ...]) -> None:
         firsts = [fixes[:n] for n in range(len(fixes) + 1)]

@@ -7,7 +7,7 @@ would save, though not to rewrite a request, for which `traffic.passages` finds 
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
-from itertools import chain, islice, pairwise
+from itertools import chain, pairwise
 
 from hropedb.limits import CHUNKS_PER_REQUEST
 from hropedb.planner.online import OnlinePlanner
@@ -41,12 +41,13 @@ class PassageOrder:
         """
         firsts: Counter[str] = Counter()
         later: set[str] = set()
+        identity = self._identities.__getitem__
         for window in windows:
-            own = window[: window.index("")] if "" in window else window
-            names = filter(None, map(self._identities.__getitem__, own))
-            firsts.update(first := list(islice(names, 1)))
-            later.update(set(names).difference(first))
-        moving = later.intersection(firsts)
+            rest = iter(window[: window.index("")] if "" in window else window)
+            if first := next(filter(None, map(identity, rest)), None):
+                firsts[first] += 1
+                later.update(rest)
+        moving = firsts.keys() & map(identity, later)
         return len(moving) >= 2 and sum(map(firsts.__getitem__, moving)) >= meeting / 5
 
     def planned(self, texts: list[Chunks]) -> Iterator[tuple[int, Chunks]]:

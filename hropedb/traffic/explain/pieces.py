@@ -8,8 +8,8 @@ only on the text up to there, so texts with a common prefix are cut alike within
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from itertools import accumulate, chain, compress, count, pairwise
-from operator import itemgetter, ne
+from itertools import accumulate, chain, compress, count, pairwise, repeat
+from operator import contains, itemgetter, ne
 from typing import Any, Generic, NamedTuple, TypeVar
 from zlib import crc32
 
@@ -137,6 +137,13 @@ class Pieces:
                 chunks or self._cut_line(line) for chunks, line in zip(known, lines, strict=True)
             ]
         return chain.from_iterable(known)  # type: ignore[arg-type]
+
+    def holding(self, marks: Iterable[str]) -> set[Piece]:
+        """The pieces in which any of these short strings occurs."""
+        found = (compress(self._chunks, map(contains, self._chunks, repeat(m))) for m in marks)
+        chunks = set(chain.from_iterable(found))
+        pieces = self._by_chunks.values() if chunks else ()
+        return {piece for piece in pieces if not chunks.isdisjoint(piece.chunks)}
 
     def weigh(self, chunks: Iterable[str]) -> float:
         return sum(map(self._weights.__getitem__, chunks))

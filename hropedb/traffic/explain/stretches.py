@@ -256,6 +256,7 @@ class _Walk:
             alike[new].append(Variant(chunks, at + stop, requests))
         if 2 * len(alike) > len(variants):
             self._hoist(list(chain.from_iterable(alike.values())), piece)
+        self._part(alike.pop((), []), index)
         for group in alike.values():
             self._go_on(_merged(group), index)
 
