@@ -154,11 +154,12 @@ class HostedCache:
         cost, paid = read * rules.read_price, read
         now = math.inf if time is None else time
         ready = -math.inf if time is None else answered or time + FIRST_TOKEN_SECONDS
-        for key, depth, name in map(stops.__getitem__, marks):
+        for at in marks:
+            key, depth, name = stops[at]
             seconds, price = rules.lifetimes[self._lifetime or name or ""]
             entry = entries.get(key)
             if entry is None or now > entry.used + entry.seconds:
-                entries[key] = _Entry(ready, now, seconds, depth > tokens - STEP_TOKENS)
+                entries[key] = _Entry(ready, now, seconds, at + 1 == len(stops))
             else:
                 entries[key] = _Entry(entry.readable, now, max(seconds, entry.seconds), entry[3])
             cost, paid = cost + max(depth - paid, 0) * price, max(depth, paid)

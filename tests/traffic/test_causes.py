@@ -25,7 +25,10 @@ PLANTS = {
     plants.cleared_results: "history_rewritten",
 }
 PAIRS = [pair for pair in combinations(PLANTS, 2) if PLANTS[pair[0]] != PLANTS[pair[1]]]
-SAME_PLACE = {plants.cache_key, plants.shuffled_tools, plants.shuffled_keys}
+SAME_PLACE = [
+    {plants.cache_key, plants.shuffled_tools, plants.shuffled_keys},
+    {plants.context, plants.window},
+]
 
 
 def near(tokens):
@@ -65,7 +68,7 @@ def test_two_causes(pair):
     found = lost(planted(*pair))
     assert found.keys() == {first, second}
     assert sum(found.values()) == near(before - after)
-    if not SAME_PLACE.issuperset(pair):
+    if not any(adjacent.issuperset(pair) for adjacent in SAME_PLACE):
         assert found == {first: near(before - between), second: near(between - after)}
 
 

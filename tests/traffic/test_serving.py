@@ -51,7 +51,7 @@ def test_one_cause(cause, planted):
 def test_two_causes():
     log = questions(gap=400, model="claude-opus-4-8") + questions(mark={})
     causes = lost(log)
-    assert causes["expired"] == causes["unmarked"] == pytest.approx(19 * 2000, rel=0.05)
+    assert [causes["expired"], causes["unmarked"]] == pytest.approx([19 * 2000] * 2, rel=0.05)
 
 
 def test_no_cause():

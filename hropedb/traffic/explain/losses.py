@@ -122,6 +122,14 @@ class Losses:
         needs = [self._needed_for(fix, fixes) for fix in fixes]
         tokens: list[dict[int, float]] = [{} for _ in fixes]
         behind: list[Counter[str]] = [Counter() for _ in fixes]
+        replays = [self._stage(fixes[:at]).replay for at in range(len(fixes) + 1)]
+
+        def breaks_at(at: int, request: int) -> bool:
+            """Whether the request's hit ends where that fix first changes it, or sooner."""
+            before, after = replays[at], replays[at + 1]
+            unchanged = self._pieces.shared_tokens(before.prompts[request], after.prompts[request])
+            return before.cached[request] < unchanged + NOTICEABLE_TOKENS
+
         for request, (gained, needed) in enumerate(zip(zip(*gains), zip(*needs))):  # noqa: B905
             waiting: list[int] = []
             for at in steps:
@@ -136,13 +144,13 @@ class Losses:
                 else:
                     if gained[at]:
                         tokens[at][request] = gained[at]
-                    if needed[at] >= NOTICEABLE_TOKENS:
+                    if needed[at] >= NOTICEABLE_TOKENS and breaks_at(at, request):
                         waiting.append(at)
         return {
             fix.cause: Loss(
                 tokens[at],
-                self._stage(fixes[:at]).replay,
-                self._stage(fixes[: at + 1]).replay,
+                replays[at],
+                replays[at + 1],
                 [cause for cause, n in behind[at].items() if 2 * n >= sum(gains[at])],
             )
             for at, fix in enumerate(fixes)

@@ -5,13 +5,15 @@ would save, though not to rewrite a request, for which `traffic.passages` finds 
 """
 
 import re
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Collection, Iterator
-from itertools import chain, pairwise
+from itertools import accumulate, chain, pairwise
 
 from hropedb.limits import CHUNKS_PER_REQUEST
 from hropedb.planner.online import OnlinePlanner
 from hropedb.traffic.explain.pieces import Chunks, Memo, Pieces
+from hropedb.traffic.passages import PassageFinder
 
 _LABEL = re.compile(r"^\s*(\[\d+\]|\d+[.):]|\w+ ?\[?\d+\]?:|<\w+ [^<>]*>)")
 _LEAST_CHARACTERS = 24
@@ -25,6 +27,15 @@ def _identity(text: str) -> str:
     """A line without the number of its position, or "" if it is too short to tell a passage by."""
     text = _LABEL.sub("", text).strip()
     return text if len(text) >= _LEAST_CHARACTERS else ""
+
+
+def listed_chunks(chunks: Chunks, at: int) -> int:
+    """How many chunks from `at` on are passages, as tags or a framework's layout show."""
+    found = PassageFinder().find("".join(chunks))
+    ends = [0, *accumulate(map(len, chunks))]
+    if found is None or len(found.spans) < 2 or ends[at] < found.start - _LEAST_CHARACTERS:
+        return 0
+    return max(bisect_left(ends, found.stop) - at, 0)
 
 
 class PassageOrder:
@@ -50,13 +61,13 @@ class PassageOrder:
         moving = firsts.keys() & map(identity, later)
         return len(moving) >= 2 and sum(map(firsts.__getitem__, moving)) >= meeting / 5
 
-    def planned(self, texts: list[Chunks]) -> Iterator[tuple[int, Chunks]]:
+    def planned(self, texts: list[Chunks], only_passages: bool) -> Iterator[tuple[int, Chunks]]:
         """For each text, in order of arrival: how many chunks are passages, and their new order."""
         self._forks += 1
         spellings: dict[tuple[str, str], Chunks] = {}
         weights = Memo[tuple[str, str], int](lambda name: int(self._pieces.weigh(spellings[name])))
         by_line = self._start_lines(texts)
-        zones = _zones([self._lines(text, by_line) for text in texts])
+        zones = _zones([self._lines(text, by_line) for text in texts], only_passages)
         holders = Counter(name for zone in zones for name, _ in zone)
         joined = Counter(chain.from_iterable(pairwise(name for name, _ in zone) for zone in zones))
         for text, zone in zip(texts, zones, strict=True):
@@ -89,11 +100,11 @@ class PassageOrder:
         return [line for line in named if line[0]]
 
 
-def _zones(texts: list[list[Line]]) -> list[list[Line]]:
+def _zones(texts: list[list[Line]], only_passages: bool) -> list[list[Line]]:
     """Each text's lines up to where a template resumes, without those that it repeats."""
     holders = Counter(chain.from_iterable({name for name, _ in text} for text in texts))
     firsts = {text[0][0] for text in texts if text}
-    moving: set[str] = set()
+    moving = set(holders if only_passages else ())
     for text in texts:
         last = max((at for at, (name, _) in enumerate(text) if name in firsts), default=0)
         moving.update(name for name, _ in text[: last + 1])

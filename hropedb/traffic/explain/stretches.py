@@ -15,7 +15,7 @@ from typing import NamedTuple
 from hropedb.traffic.explain.conversations import Link
 from hropedb.traffic.explain.edits import Edit, Edits
 from hropedb.traffic.explain.fixes import Fix
-from hropedb.traffic.explain.passage_order import PassageOrder
+from hropedb.traffic.explain.passage_order import PassageOrder, listed_chunks
 from hropedb.traffic.explain.pieces import (
     EDITABLE,
     LEADING,
@@ -26,7 +26,6 @@ from hropedb.traffic.explain.pieces import (
     common_length,
     first_turn,
 )
-from hropedb.traffic.passages import PassageFinder
 
 SHORT = 200
 """Characters. A clock or a name is shorter, and equal text that is worth a fix is longer."""
@@ -147,7 +146,8 @@ class _Walk:
         elif (stops := self._long_ends(variants, windows, meeting, runs, piece)) is not None:
             self._cut(self.volatile, variants, stops, index, piece)
         else:
-            self._reorder(variants, index, piece)
+            listed = [listed_chunks(chunks, at) for chunks, at, _ in variants]
+            self._reorder(variants, index, piece, listed if all(listed) else None)
 
     def _window(self, variant: Variant, index: int, piece: Piece) -> Chunks:
         """What lies ahead. After a user's message that is an answer, which no fix could move."""
@@ -187,7 +187,7 @@ class _Walk:
         inside = sum(run is not None and run < sizes[window] for window, run in runs.items())
         if inside and not any(closings.values()) and (piece.head == "user" or inside < 8):
             return None
-        if inside and _is_in_passages(variants[0]):
+        if inside and listed_chunks(variants[0].chunks, variants[0].at):
             return None
         leads = Counter(variant.lead for variant in variants)
         stops: list[int | None] = []
@@ -247,9 +247,14 @@ class _Walk:
         self._go_on(_merged(after), index)
         self._part([v for v, stop in zip(variants, stops, strict=True) if stop is None], index)
 
-    def _reorder(self, variants: list[Variant], index: int, piece: Piece) -> None:
-        variants = sorted(variants, key=lambda variant: min(variant.requests))
-        orders = self._order.planned([variant.rest for variant in variants])
+    def _reorder(
+        self, variants: list[Variant], index: int, piece: Piece, listed: list[int] | None = None
+    ) -> None:
+        """`listed` has how many of each variant's next chunks are passages, if that is known."""
+        arrivals = sorted(range(len(variants)), key=lambda at: min(variants[at].requests))
+        texts = [variants[at].rest[: listed[at] if listed else None] for at in arrivals]
+        variants = [variants[at] for at in arrivals]
+        orders = self._order.planned(texts, only_passages=bool(listed))
         alike: dict[Chunks, list[Variant]] = defaultdict(list)
         for (chunks, at, requests), (stop, new) in zip(variants, orders, strict=True):
             self.passages.add(Edit(piece.head, piece.name, chunks[at : at + stop], new), requests)
@@ -278,13 +283,6 @@ class _Walk:
 
     def _conversation(self, request: int) -> int:
         return link.first if (link := self._links.get(request)) else request
-
-
-def _is_in_passages(variant: Variant) -> bool:
-    """Whether tags or a framework's layout show that the variant starts in a list of passages."""
-    found = PassageFinder().find("".join(variant.chunks))
-    start = sum(map(len, variant.chunks[: variant.at]))
-    return found is not None and len(found.spans) > 1 and found.start - SHORT < start < found.stop
 
 
 def _short_ends(
