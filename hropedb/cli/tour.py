@@ -10,6 +10,7 @@ from pydoc_data.topics import topics
 
 import hropedb
 from hropedb.cli.output import print_table
+from hropedb.cli.tour_explain import explain_an_agent
 from hropedb.workload import Chunk
 
 EDITS, FORKS, QUESTIONS, TOP = 200, 20, 600, 6
@@ -116,3 +117,4 @@ def tour(db: hropedb.Database) -> None:
     _fork(db, _edit(db, rng), rng)
     _space(db)
     _plan(db, rng)
+    explain_an_agent(rng)
