@@ -12,6 +12,7 @@ from hropedb.versioning.shortcuts import may_have_shortcuts, shortcuts_of, skip_
 
 _OF_OURS, _OF_THEIRS, _OF_BOTH, _BELOW_A_BASE = 1, 2, 3, 4
 _REMEMBERED_SIZES = range(32, 200_000)
+_MAX_BOUNDARY = 8  # a search goes on until its frontier is so small, for the next to start from
 
 
 class _Ancestors(NamedTuple):
@@ -118,7 +119,8 @@ class _BaseSearch:
     def run(self) -> list[Record]:
         bases, counts = list[Record](), self._counts
         while (is_open := self._may_meet()) or counts[_OF_BOTH]:
-            if not (is_open or bases) and counts[_OF_BOTH] == 1:  # any other is below this one
+            is_decided = not (is_open or bases) and counts[_OF_BOTH] == 1  # the rest are below it
+            if is_decided and len(self._heap) <= _MAX_BOUNDARY:
                 bases = [r for _, snapshot, r in self._heap if self._marks[snapshot] == _OF_BOTH]
                 break
             record = heappop(self._heap)[2]

@@ -6,8 +6,9 @@ every so often a writer folds them all into that table.
 
 import threading
 import zlib
-from bisect import bisect_left
+from bisect import bisect_left, insort
 from collections.abc import Iterator
+from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from hropedb.errors import CorruptionError
@@ -55,6 +56,14 @@ def _read_entry(entry: bytes) -> Changes:
     raise CorruptionError("the journal is damaged")
 
 
+def _with_prefix(ordered: list[bytes], prefix: bytes, start: bytes) -> list[bytes]:
+    first = bisect_left(ordered, start)
+    if first == len(ordered) or not ordered[first].startswith(prefix):
+        return []
+    stop = bisect_left(ordered, True, first, key=lambda key: not key.startswith(prefix))
+    return ordered[first:stop]
+
+
 class _Overlay:
     """The entries of one round. It only grows, so older readers can go on using it."""
 
@@ -74,11 +83,11 @@ class _Overlay:
         self.entries += len(entries)
         self.position = position
 
-    def keys_from(self, start: bytes) -> list[bytes]:
+    def sorted_keys(self) -> list[bytes]:
         ordered = self._ordered
         if len(ordered) < len(self.versions):
             ordered = self._ordered = sorted(ordered + list(self.versions)[len(ordered) :])
-        return ordered[bisect_left(ordered, start) :]
+        return ordered
 
 
 class Replay:
@@ -152,7 +161,16 @@ class Replay:
 class Table:
     """The table as one transaction sees it. Writes wait in `pending` until `flush`."""
 
-    __slots__ = ("_base", "_overlay", "_replay", "_txn", "must_fold", "pending", "position")
+    __slots__ = (
+        "_base",
+        "_overlay",
+        "_pending_order",
+        "_replay",
+        "_txn",
+        "must_fold",
+        "pending",
+        "position",
+    )
 
     def __init__(
         self, txn: "lmdb.Transaction[bytes]", base: Any, replay: Replay, write: bool
@@ -161,6 +179,7 @@ class Table:
         self._overlay = replay.overlay(txn, write)
         self.position = self._overlay.position
         self.pending: Changes = {}
+        self._pending_order: tuple[Changes | None, list[bytes]] = None, []
         self.must_fold = False
         """Set by code that writes to LMDB directly, so that the whole commit goes there."""
 
@@ -185,28 +204,33 @@ class Table:
     def scan(self, prefix: bytes, start: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
         """In order, the items whose keys begin with `prefix`, from `prefix + start` on."""
         start = prefix + start
-        changed = [key for key in self.pending if key >= start and key.startswith(prefix)]
-        for key in self._overlay.keys_from(start):
+        orders = self._overlay.sorted_keys(), self._sorted_pending()
+        found = {key for ordered in orders for key in _with_prefix(ordered, prefix, start)}
+        changed = sorted(found, reverse=True)
+        cursor = self._txn.cursor(self._base)
+        for key in cursor.iternext(values=False) if cursor.set_range(start) else ():
             if not key.startswith(prefix):
                 break
-            if key not in self.pending:
-                changed.append(key)
-        changed.sort(reverse=True)
-        cursor = self._txn.cursor(self._base)
-        stored = cursor.set_range(start)
-        while True:
-            key = cursor.key() if stored else b""
-            stored = stored and key.startswith(prefix)
-            if changed and (not stored or changed[-1] <= key):
-                if changed[-1] == key:
-                    stored = cursor.next()
-                if (value := self.get(key := changed.pop())) is not None:
-                    yield key, value
-            elif stored:
+            while changed and changed[-1] <= key:
+                if (value := self.get(newer := changed.pop())) is not None:
+                    yield newer, value
+            if key not in found:
                 yield key, cursor.value()
-                stored = cursor.next()
-            else:
-                return
+        for key in reversed(changed):
+            if (value := self.get(key)) is not None:
+                yield key, value
+
+    def _sorted_pending(self) -> list[bytes]:
+        """Kept in order, so that the scans of a large transaction don't each read all of it."""
+        if self._pending_order[0] is not self.pending:  # new, or a savepoint was rolled back
+            self._pending_order = self.pending, []
+        ordered = self._pending_order[1]
+        if (count := len(self.pending) - len(ordered)) > _MAX_KEYS_PER_ENTRY:
+            ordered[:] = sorted(self.pending)
+        else:
+            for key in islice(reversed(self.pending), count):
+                insort(ordered, key)
+        return ordered
 
     def request_fold(self) -> None:
         """Makes `flush` fold the journal, unless that is empty."""

@@ -1,6 +1,6 @@
 """Documents, refs, snapshots and the log as rows of one table. docs/format.md lists the rows."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from hashlib import sha256
@@ -81,18 +81,20 @@ class Tables(PackTables):
 
     __slots__ = ()
 
-    def _named(self, table: bytes, prefix: str, after: str, having: bytes = b"") -> Iterator[bytes]:
+    def _named(
+        self, table: bytes, prefix: str, after: str, may_do: Callable[[bytes], bool] | None = None
+    ) -> Iterator[bytes]:
         """Rows in the order of their names, which is their keys' order except among cut names.
 
-        Rows without the bytes `having` are passed over, and not decoded.
+        Rows that `may_do` refuses are passed over, and not decoded.
         """
         start = max(prefix, after).encode()[:_NAME_KEY_SIZE]
         key_prefix = prefix.encode()[:_NAME_KEY_SIZE]
         if not start.startswith(key_prefix):
             return
         items = self.table.scan(table + key_prefix, start[len(key_prefix) :])
-        if having:
-            items = (item for item in items if having in item[1])
+        if may_do:
+            items = (item for item in items if may_do(item[1]))
         for _, group in groupby(items, lambda item: item[0][: len(table) + _NAME_KEY_SIZE]):
             for name, row in sorted((_fields(row, "a name's record")[0], row) for _, row in group):
                 if name > after and name.startswith(prefix):
@@ -130,8 +132,13 @@ class Tables(PackTables):
         return [_ref(row)[0] for row in islice(self._named(_under(_REF, doc), "", after), limit)]
 
     def live_refs(self, doc: Document, is_tag: bool, after: str, limit: int) -> list[Ref]:
-        flag_and_time = pack((is_tag, 2**40))[1:3]
-        refs = (_ref(row)[0] for row in self._named(_under(_REF, doc), "", after, flag_and_time))
+        wanted, other = (pack((flag, 2**40))[1:3] for flag in (is_tag, not is_tag))
+
+        def may_do(row: bytes) -> bool:
+            """By the flag, and the first byte of the time that follows it."""
+            return other not in row or wanted in row
+
+        refs = (_ref(row)[0] for row in self._named(_under(_REF, doc), "", after, may_do))
         return list(islice((ref for ref in refs if ref.snapshot and ref.is_tag == is_tag), limit))
 
     def last_changes(self, docs: list[Document]) -> list[LastChange]:
@@ -242,6 +249,8 @@ class Tables(PackTables):
 
     def add_document(self, name: str, kind: Kind) -> Document:
         doc = Document(self._count(_LAST_DOCUMENT), name, kind)
+        if self.table.get(_under(_NAME, doc)) is not None:
+            raise CorruptionError("the counter of documents is damaged")
         self.table.pending[_under(_NAME, doc)] = _row(name)
         return self.set_kind(doc, kind)
 
