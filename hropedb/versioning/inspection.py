@@ -7,7 +7,7 @@ from functools import partial
 from itertools import islice
 from weakref import WeakKeyDictionary
 
-from hropedb.errors import CorruptionError, HropeError
+from hropedb.errors import CorruptionError, HropeError, UnavailableError
 from hropedb.protocol.service import Problem, Stats, VerifyReport
 from hropedb.rope.graph import COMPLETE, REACHED
 from hropedb.rope.packing import Batch
@@ -110,7 +110,10 @@ def stats(backend: Backend, prefix: str, wanted: Callable[[str], bool] = bool) -
 
 def _count_store(backend: Backend) -> tuple[Counts, int]:
     """From the last answer if nothing has changed, or else from what the last gc left."""
-    position, known = changes.current_position(backend), _last_count.pop(backend, None)
+    try:
+        position, known = changes.current_position(backend), _last_count.pop(backend, None)
+    except UnavailableError:  # a role that may only read can't settle PostgreSQL's log
+        return _count(backend, paging.documents(backend.read), list_packs(backend, True))
     is_syncing = any(pin.docs for pin in backend.read(pins.all_pins))  # which it logs only later
     if known and known[0] == position and not is_syncing:
         result = known[1:]

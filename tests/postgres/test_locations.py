@@ -103,3 +103,9 @@ def test_a_folder_may_have_an_equals_sign_and_an_existing_store_any_name(tmp_pat
             db.append("doc", "x")
     with hropedb.connect(tmp_path / "host=a dbname=b") as db:
         assert db.checkout("doc").read() == "xx"
+
+
+def test_a_session_that_may_only_read_gets_stats(one, url):
+    one.put("doc", "text")
+    with hropedb.connect(f"{url}%20-cdefault_transaction_read_only%3Don") as db:
+        assert db.stats().unique_bytes == 4
