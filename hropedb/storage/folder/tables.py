@@ -251,6 +251,8 @@ class Tables(PackTables):
         doc = Document(self._count(_LAST_DOCUMENT), name, kind)
         if self.table.get(_under(_NAME, doc)) is not None:
             raise CorruptionError("the counter of documents is damaged")
+        if self.table.get(_under(_NAME, doc)):
+            raise CorruptionError("the count of documents is missing")
         self.table.pending[_under(_NAME, doc)] = _row(name)
         return self.set_kind(doc, kind)
 
