@@ -14,6 +14,7 @@ import os
 import random
 import time
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -33,8 +34,8 @@ QUIET = ("--no-access-log", "--lifespan", "off")
 EVERYTHING = ("--record", "traffic", "--optimize", "tools,passages,marks,history")
 
 
-def agent_turns(seed):
-    """One conversation: 20 shuffled tools, and a history that grows past 100 KB by a turn."""
+def agent_turns(seed, shuffles=False):
+    """One conversation: 20 tools, and a history that grows past 100 KB by a turn."""
     rng = random.Random(seed)
     schema = {"type": "object", "properties": {"path": {"type": "string"}}}
     functions = [{"name": f"f{n}", "description": corpus.prose(600, n)} for n in range(20)]
@@ -46,7 +47,7 @@ def agent_turns(seed):
             yield {
                 "model": "m",
                 "stream": True,
-                "tools": rng.sample(tools, 20),
+                "tools": rng.sample(tools, 20) if shuffles else tools,
                 "messages": messages,
             }
         messages.append({"role": "assistant", "content": corpus.prose(300, rng.random())})
@@ -59,6 +60,13 @@ def retrieval_turns(seed):
     while True:
         content = "".join(rng.sample(passages, 50)) + corpus.prose(100, rng.random())
         yield {"model": "m", "stream": True, "messages": [{"role": "user", "content": content}]}
+
+
+WORKLOADS = {
+    "an agent's turn": agent_turns,
+    "shuffled tools": partial(agent_turns, shuffles=True),
+    "50 passages": retrieval_turns,
+}
 
 
 def messages_of(turns, count, path=CHAT):
@@ -122,7 +130,7 @@ def cost_rows(folder, engine, name, flags):
     ):
         held = [bytes_with_streams_open(server) for server in (ours, bare)]
         yield Row(f"{STREAMS} open streams, {name}", "bare relay", *held, "B")
-        for work, turns in (("an agent's turn", agent_turns), ("50 passages", retrieval_turns)):
+        for work, turns in WORKLOADS.items():
             rounds = []
             for number in range(1, ROUNDS + 2):
                 seeds = range(number * CLIENTS, (number + 1) * CLIENTS)
@@ -156,5 +164,6 @@ def rows(folder):
     with serving("uvicorn", "bench.gateway_peers:engine", *QUIET) as engine:
         os.environ["BENCH_ENGINE"] = engine.url
         yield from cost_rows(f"{folder}/plain", engine, "relaying", ())
+        yield from cost_rows(f"{folder}/recorded", engine, "recording", EVERYTHING[:2])
         yield from cost_rows(f"{folder}/all", engine, "recording and optimising", EVERYTHING)
         yield from size_rows(f"{folder}/sizes", engine)
