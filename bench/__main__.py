@@ -16,6 +16,7 @@ SECTIONS = [
     "traces",
     "queries",
     "rest",
+    "gateway",
     "disk",
     "langgraph_disk",
     "lines",

@@ -12,6 +12,7 @@ from hropedb.gateway.answers import AnswerReader
 from hropedb.gateway.recording import recorder
 from hropedb.gateway.recording.reading import recordings_of
 from hropedb.limits import Limit
+from tests.backends import postgres
 from tests.engines.scripted import ASK, CHAT, USAGE, bearing, proxied, sample, upstream
 from tests.engines.workloads import hropedb as run
 from tests.engines.workloads import read_lines, report
@@ -104,6 +105,18 @@ def test_retention_expires_whole_conversations(folder, embedded, rule):
     embedded.set_retention("log/", **{rule: timedelta(0)}, undo_window=timedelta(0))
     embedded.gc()
     assert embedded.docs() == ["log/notes"] and embedded.stats().snapshots == 1
+
+
+def test_recordings_and_owners_of_responses_work_on_postgresql(tmp_path):
+    with postgres.empty_store(tmp_path) as location, hropedb.connect(location) as db:
+        ours, theirs = (bearing(make_token(location, "read", name)) for name in ("a", "b"))
+        with upstream() as engine, served(location, "--engine", engine.url, "--record", "log") as s:
+            url = f"{s.url}/v1/responses"
+            with client(s.url) as api:
+                first = api.post(url, json={"input": "Go"}, headers=ours).json()
+                more = {"input": "On", "previous_response_id": first["id"]}
+                statuses = [api.post(url, json=more, headers=h).status_code for h in (theirs, ours)]
+        assert statuses == [400, 200] and len({each.doc for each, _ in recorded(db, 2)}) == 1
 
 
 def test_a_tenant_sees_only_its_own(folder, embedded):
