@@ -3,6 +3,7 @@
 import random
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from itertools import pairwise
 
 import pytest
 
@@ -129,3 +130,14 @@ def test_a_repeated_transaction_that_read_a_head_returns_or_names_its_first_resu
     with pytest.raises(ConflictError, match=f"has landed.*{landed.id[:32]}"):
         run("doubling", str)
     assert db.checkout("count").read() == "0!0!"
+
+
+def test_every_moment_of_a_long_log_is_found(db):
+    with db.transaction() as tx:
+        for number in range(120):
+            tx.put("doc" if number % 3 else "other", str(number))
+    own = [snapshot for snapshot in tx.snapshots if snapshot.doc == "doc"]
+    for before, snapshot in list(pairwise(own))[::7]:
+        assert held(db, "main", snapshot.time - TICK) == before.id
+        assert held(db, "main", snapshot.time) == snapshot.id
+    assert held(db, "main", own[0].time - TICK) is None

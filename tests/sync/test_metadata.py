@@ -156,3 +156,13 @@ def test_a_bookmark_is_not_used_for_a_copy_of_its_source(source, target, tmp_pat
     source.put("d", "")
     source.push(target)
     assert target.docs() == ["a", "b", "c", "d"]
+
+
+def test_they_go_to_every_sort_of_store_and_come_back(source, db, target, monkeypatch):
+    monkeypatch.setattr(bookmarks, "MIN_REFS", 1)
+    for text in ("v1", "v2"):
+        source.label("prompt", "live", at=source.put("prompt", text), author=text)
+        source.set_attrs("prompt", {"title": text})
+        source.push(db)
+        target.pull(db)
+    assert (history(target), target.attrs("prompt")) == (history(source), {"title": "v2"})
