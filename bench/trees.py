@@ -83,6 +83,8 @@ def measure(scratch, count):
     """Pairs of costs, ours and git's, by the work."""
     folder, store, rng = scratch / "folder", scratch / "store", random.Random(1)
     paths, found = fill(folder, count), {}
+    for path in paths:  # whoever read first would also pay for each file's access time
+        (folder / path).read_bytes()
     git, footprint = Git(scratch / "git", folder), Footprint(store)
     with hropedb.connect(store) as db:
         tree = db.tree("t")
@@ -170,21 +172,18 @@ def rows(scratch, sizes=SIZES):
             return work(Path(own), *arguments)
 
     os.environ["XDG_CACHE_HOME"] = str(Path(scratch, "cache"))
-    targets = {"First `save`": 2, "`save` with one change": 1, "Fork": None, "Disk": 1 / 1.2}
     by_size = [in_scratch(measure, count) for count in sizes]
     for work in by_size[0]:
         unit = "B" if work == "Disk" else "s"
         for count, found in zip(sizes, by_size, strict=True):
-            yield Row(
-                f"Tree: {work}, {count:,} files", "git", *found[work], targets.get(work, 10), unit
-            )
+            yield Row(f"{work}, {count:,} files", "git", *found[work], unit)
         if len(sizes) > 1 and work in ("One-file commit", "Diff of near trees", "Fork"):
             costs = by_size[-1][work][0], by_size[0][work][0]
-            yield Row(f"Tree: {work}, {sizes[-1]:,} files", f"at {sizes[0]:,}", *costs, 0.5)
+            yield Row(f"{work}, {sizes[-1]:,} files", f"Itself, at {sizes[0]:,}", *costs)
     states, *costs = in_scratch(real_history)
-    yield Row(f"Tree: Disk, {states} states of a real project", "git", *costs, 1 / 1.2, "B")
+    yield Row(f"Disk, {states} states of a real project", "git", *costs, "B")
     peaks = [in_scratch(peak_memory, megabytes << 20) for megabytes in (1024, 128)]
-    yield Row("Tree: Memory to save and restore 1 GiB", "128 MiB", *peaks, 0.8, "B")
+    yield Row("Memory to save and restore a file of 1 GiB", "Itself, at 128 MiB", *peaks, "B")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,6 @@ import pytest
 
 import hropedb
 from hropedb import ConflictError
-from hropedb.sdk.folders import scanning
 from tests.trees.support import in_tree, lay_out, on_disk
 
 FILES = {
@@ -31,8 +30,15 @@ def tree(embedded):
 
 @pytest.fixture
 def reads(monkeypatch):
-    opened, real = [], scanning.open_file
-    monkeypatch.setattr(scanning, "open_file", lambda n, fd: opened.append(n) or real(n, fd))
+    """The relative paths of the files that are opened for reading."""
+    opened, real = [], os.open
+
+    def spy(path, flags, *mode, dir_fd=None):
+        if dir_fd and not flags & (os.O_DIRECTORY | os.O_WRONLY):
+            opened.append(path)
+        return real(path, flags, *mode, dir_fd=dir_fd)
+
+    monkeypatch.setattr(os, "open", spy)
     return opened
 
 

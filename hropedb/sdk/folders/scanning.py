@@ -10,15 +10,15 @@ from hashlib import sha256
 from operator import attrgetter
 from pathlib import Path
 
-from hropedb.errors import InvalidInputError, UnavailableError
+from hropedb.errors import HropeError, InvalidInputError, UnavailableError
 from hropedb.protocol.trees import folders_of
 from hropedb.sdk.folders.files import cause, is_store, is_temporary, open_file, opened_folder
 from hropedb.sdk.folders.ignoring import Rules
-from hropedb.sdk.folders.state import MODE_AT, STAT, TIMES, FolderState, cache_folder
-from hropedb.versioning.commit import read_pieces
+from hropedb.sdk.folders.state import STAT, TIMES, FolderState, cache_folder
 from hropedb.versioning.trees.layout import LINK
 
 _name_of = attrgetter("name")
+_PIECE_BYTES = 1 << 20
 _MASK = 2**64 - 1
 
 
@@ -30,23 +30,35 @@ def stamp(found: os.stat_result) -> bytes:
     )
 
 
+def _named_error(action: str, path: str, error: OSError) -> HropeError:
+    kind = InvalidInputError if isinstance(error, PermissionError) else UnavailableError
+    return kind(f"can't {action} {path!r}: {cause(error)}")
+
+
 @contextmanager
 def naming(action: str, path: str) -> Iterator[None]:
     """Turns the system's error into one of ours, which says what file it was about."""
     try:
         yield
     except OSError as error:
-        kind = InvalidInputError if isinstance(error, PermissionError) else UnavailableError
-        raise kind(f"can't {action} {path!r}: {cause(error)}") from None
+        raise _named_error(action, path, error) from None
 
 
 def read_file(root: int, path: str, stamped: bytes) -> Iterator[bytes]:
-    with naming("read", path):
-        if stamped[MODE_AT] == LINK:
+    """With as few system calls as can be, since they are most of what a small file costs."""
+    *_, size_bytes, mode = STAT.unpack_from(stamped)
+    try:
+        if mode == LINK:
             yield os.readlink(os.fsencode(path), dir_fd=root)
-        else:
-            with open_file(path, root) as file:
-                yield from read_pieces(file)
+            return
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=root)
+        try:
+            while piece := os.read(descriptor, min(size_bytes + 4096, _PIECE_BYTES)):
+                yield piece
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        raise _named_error("read", path, error) from None
 
 
 class Scan:
