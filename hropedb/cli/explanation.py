@@ -49,7 +49,10 @@ def _print_example(example: Example, width: int) -> None:
     """One request above the other, with a caret under the character at which they part."""
     pair = example.earlier, example.later
     names = [wording.visible(PurePath(each.origin).name)[-28:] for each in pair]
-    starts = [wording.visible(each.text[: each.at])[-_SHARED_CHARACTERS:] for each in pair]
+    starts = [wording.visible(each.text[: each.at]) for each in pair]
+    starts = [
+        s if len(s) <= _SHARED_CHARACTERS else "..." + s[3 - _SHARED_CHARACTERS :] for s in starts
+    ]
     name_cells, start_cells = max(map(cell_len, names)), max(map(cell_len, starts))
     column = len(_INDENT) + 2 + name_cells + 2 + start_cells
     for each, name, start in zip(pair, names, starts, strict=True):

@@ -44,7 +44,7 @@ def hit_rates(report: Report) -> list[tuple[str, float, str]]:
 
 
 def dollars(amount: float) -> str:
-    return f"${amount:,.2f}" if abs(amount) >= 0.1 or not amount else f"${amount:.4f}"
+    return f"${amount:,.2f}" if abs(amount) >= 0.01 or not amount else f"${amount:.4f}"
 
 
 def loss(cause: Cause, report: Report) -> str:
