@@ -51,7 +51,8 @@ def json_records(
         except _MalformedError as error:
             if skip is None:
                 raise source.error(*error.args) from None
-            skip(source.error(*error.args))
+            seen, cause = error.args  # a line that is cut within a string fails only on the next
+            skip(source.error(line, cause if seen == line else f"{cause} of line {seen}"))
             cursor.skip_line()
             continue
         if may_be_collection:
