@@ -29,6 +29,7 @@ _COMMAND_MODULES = (
     "run",
     "serve",
     "traffic",
+    "mcp",
     "tokens",
     "demo",
 )

@@ -9,7 +9,8 @@ from typing import Any
 from hropedb.engines.chat_template import chat_renderer
 from hropedb.engines.messages import Message, for_template
 from hropedb.engines.tokenizer import Tokenizer
-from hropedb.errors import InvalidInputError, NotFoundError, UnavailableError
+from hropedb.errors import InvalidInputError, NotFoundError
+from hropedb.extras import needs_extra
 
 _FILES = ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja", "chat_template.json")
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
@@ -33,13 +34,9 @@ def piece_bytes(spelling: str, byte_level: bool) -> bytes:
 
 def load_tokenizer(source: str | os.PathLike[str]) -> Tokenizer:
     """Loads a model's tokenizer from a folder, a tokenizer.json, or a name on the model hub."""
-    try:
+    with needs_extra("tokenizers"):
         import jinja2  # noqa: F401
         import tokenizers  # noqa: F401
-    except ImportError as error:
-        raise UnavailableError(
-            f"reading a tokenizer needs {error.name}: install hropedb's `tokenizers` extra"
-        ) from error
     name, path = os.fspath(source), Path(source)
     if not path.exists():
         path = _download(name)

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from hropedb.errors import InvalidInputError, UnavailableError
+from hropedb.errors import InvalidInputError
+from hropedb.extras import needs_extra
 from hropedb.workload.source import Source
 
 _BATCH_ROWS = 4096
@@ -17,12 +18,9 @@ def parquet_rows(
     source: Source, is_needed: Callable[[str], bool]
 ) -> tuple[list[str], Iterator[dict[str, Any]]]:
     """The columns' names, and the rows of those that are needed. NaN is left out, like null."""
-    try:
+    with needs_extra("parquet"):
         import pyarrow
         import pyarrow.parquet
-    except ImportError as error:
-        advice = "install hropedb's `parquet` extra"
-        raise UnavailableError(f"{source.name}: reading Parquet needs pyarrow: {advice}") from error
 
     def unreadable(error: Exception) -> InvalidInputError:
         return InvalidInputError(f"{source.name}: the Parquet file can't be read: {error}")

@@ -126,7 +126,7 @@ def test_parquet(tmp_path, monkeypatch):
     with pytest.raises(InvalidInputError, match="the Parquet file can't be read"):
         read_requests(run)
     monkeypatch.setitem(sys.modules, "pyarrow", None)
-    with pytest.raises(UnavailableError, match="`parquet` extra"):
+    with pytest.raises(UnavailableError, match=r"pip install 'hropedb\[parquet]'"):
         read_requests(ragas)
 
 

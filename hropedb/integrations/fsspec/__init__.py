@@ -1,5 +1,8 @@
 """A store as an fsspec file system: `fsspec.filesystem("hropedb", store=FOLDER_OR_URL)`."""
 
-from hropedb.integrations.fsspec.filesystem import HropeFileSystem
+from hropedb.extras import needs_extra
+
+with needs_extra("fsspec"):
+    from hropedb.integrations.fsspec.filesystem import HropeFileSystem
 
 __all__ = ["HropeFileSystem"]

@@ -12,6 +12,7 @@ from fsspec import AbstractFileSystem
 from fsspec.config import apply_config
 
 import hropedb
+from hropedb.integrations.connection import Location, database, is_open, settled
 from hropedb.integrations.fsspec.errors import as_os_errors, os_error
 from hropedb.integrations.fsspec.files import read_range
 from hropedb.integrations.fsspec.listing import (
@@ -23,7 +24,6 @@ from hropedb.integrations.fsspec.listing import (
 )
 from hropedb.integrations.fsspec.options import VERSION, WRITE, check, only
 from hropedb.integrations.fsspec.trees import TreeFile, enclosing_tree
-from hropedb.storage.paths import user_path
 
 _NO_SUCH_NAME = (hropedb.InvalidInputError, hropedb.LimitError)
 
@@ -37,9 +37,7 @@ class _Located(type(AbstractFileSystem)):  # type: ignore[misc]
         store = store or configured or os.environ.get("HROPEDB_STORE")
         if not store:
             raise hropedb.InvalidInputError("give `store`, a folder or URL, or set HROPEDB_STORE")
-        if not isinstance(store, hropedb.Database) and "://" not in os.fspath(store):
-            store = str(user_path(store).absolute())
-        return super().__call__(store=store, **options)
+        return super().__call__(store=settled(store, options.get("token")), **options)
 
 
 class ReadingFileSystem(AbstractFileSystem, metaclass=_Located):  # type: ignore[misc]
@@ -47,7 +45,7 @@ class ReadingFileSystem(AbstractFileSystem, metaclass=_Located):  # type: ignore
 
     def __init__(
         self,
-        store: str | os.PathLike[str] | hropedb.Database,
+        store: Location,
         *,
         at: str = "main",
         as_of: datetime | None = None,
@@ -57,8 +55,6 @@ class ReadingFileSystem(AbstractFileSystem, metaclass=_Located):  # type: ignore
         **options: Any,
     ) -> None:
         check(options, (*VERSION, *WRITE, "token", "timeout"))
-        if token and isinstance(store, hropedb.Database):
-            raise TypeError("a Database is connected already: give `token` to hropedb.connect")
         if branch and at not in ("main", branch):
             raise TypeError("give `at` or `branch`, not both")
         super().__init__(**options)
@@ -69,15 +65,13 @@ class ReadingFileSystem(AbstractFileSystem, metaclass=_Located):  # type: ignore
     @cached_property
     def db(self) -> hropedb.Database:
         """The connection, made on first use."""
-        if isinstance(self._store, hropedb.Database):
-            return self._store
-        token = self._token or os.environ.get("HROPEDB_TOKEN")
-        return hropedb.connect(self._store, token=token, timeout=self._timeout)
+        token = None if is_open(self._store) else self._token or os.environ.get("HROPEDB_TOKEN")
+        return database(self._store, token, self._timeout)
 
     def close(self) -> None:
         """Lets go of the store until the next call. A `Database` that was given stays open."""
         db = self.__dict__.pop("db", None)
-        if db is not None and db is not self._store:
+        if db is not None and not is_open(self._store):
             db.close()
 
     @classmethod

@@ -1,5 +1,9 @@
-"""A LangGraph checkpointer: `builder.compile(checkpointer=HropeSaver(FOLDER_OR_URL))`."""
+"""For LangGraph: `builder.compile(checkpointer=HropeSaver(db), store=HropeStore(db))`."""
 
-from hropedb.integrations.langgraph.saver import HropeSaver
+from hropedb.extras import needs_extra
 
-__all__ = ["HropeSaver"]
+with needs_extra("langgraph"):
+    from hropedb.integrations.langgraph.saver import HropeSaver
+    from hropedb.integrations.langgraph.store import HropeStore
+
+__all__ = ["HropeSaver", "HropeStore"]

@@ -1,27 +1,10 @@
-"""From any string to a part of a name, and from any record to one line."""
+"""From any record to one line."""
 
-import re
-from functools import lru_cache
-from hashlib import sha256
 from typing import Any
-from urllib.parse import quote
 
 import msgpack
 
-_UNFIT = re.compile(r"[\x00-\x1f\x7f-\x9f%/\ud800-\udfff]|^\.")
-_LONGEST_SEGMENT_BYTES = 240
 _ESCAPE, _ESCAPED_ESCAPE, _ESCAPED_NEWLINE = b"\xc1", b"\xc1\x00", b"\xc1\x01"
-
-
-@lru_cache(1024)
-def segment(text: str) -> str:
-    """Readable, and different for different strings. A long one ends in its hash."""
-    escaped = _UNFIT.sub(
-        lambda found: quote(found[0], safe="", errors="surrogatepass").replace(".", "%2E"), text
-    )
-    if len(data := escaped.encode()) > _LONGEST_SEGMENT_BYTES:
-        return f"{escaped[:32]}%%{sha256(data).hexdigest()}"
-    return escaped or "%"
 
 
 def to_line(record: object) -> bytes:

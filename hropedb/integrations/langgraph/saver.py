@@ -1,12 +1,12 @@
 """LangGraph's checkpointer interface, over ledgers."""
 
 import heapq
-import os
+import warnings
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
 from functools import partial, wraps
 from itertools import islice
 from operator import itemgetter
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
+from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -25,8 +25,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.types import _Transcript, _TranscriptRef
 
 import hropedb
-from hropedb import aio
-from hropedb.aio.worker import Worker
+from hropedb.integrations.connection import Adapter, Location, is_open
 from hropedb.integrations.langgraph import transcripts
 from hropedb.integrations.langgraph.ledger import Header, Ledger, LedgerCheckpoint, Owner, Typed
 from hropedb.integrations.langgraph.threads import Threads, despite_races
@@ -64,7 +63,7 @@ def _in_thread(
     return awaited
 
 
-class HropeSaver(BaseCheckpointSaver[Any]):
+class HropeSaver(Adapter, BaseCheckpointSaver[Any]):
     """One saver for blocking and async graphs, which threads and processes may share.
 
     `store` is a folder, a URL, or a database of either interface. All that it writes is under
@@ -73,36 +72,18 @@ class HropeSaver(BaseCheckpointSaver[Any]):
 
     def __init__(
         self,
-        store: str | os.PathLike[str] | hropedb.Database | aio.Database,
+        store: Location,
         *,
         prefix: str = "langgraph",
         token: str | None = None,
         serde: SerializerProtocol | None = None,
     ) -> None:
         super().__init__(serde=serde)
-        self._owns_db = not isinstance(store, hropedb.Database | aio.Database)
-        if not isinstance(store, hropedb.Database | aio.Database):
-            store = aio.connect(store, token=token)  # opens on first use, so never in a loop
-        self._db = store.sync if isinstance(store, aio.Database) else store
+        if token and is_open(store):  # release 1 took the two together
+            warnings.warn("`token` is not used: the database is connected already", stacklevel=2)
+            token = None
+        self._connect(store, token)
         self._threads = Threads(self._db, prefix)
-        self._worker = Worker()
-
-    def close(self) -> None:
-        """A database that was given stays open."""
-        if self._owns_db:
-            self._db.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self._worker.finish(self.close)
 
     def get_next_version(self, current: Any, channel: None) -> Any:
         """Integers, except in a thread brought over from a saver that uses padded strings."""
@@ -267,6 +248,14 @@ class HropeSaver(BaseCheckpointSaver[Any]):
     def delete_thread(self, thread_id: str) -> None:
         self._threads.delete(str(thread_id))
 
+    def erase_threads(self, prefix: str, *, dry_run: bool = False) -> hropedb.EraseReport:
+        """Purges each thread whose id is `prefix`, or begins with it and a slash.
+
+        So `users/17` takes in `users/17/trip`, and never `users/170`. Deleted threads go too. Each
+        thread is one `Database.erase`, with its rights and costs: if interrupted, call it again.
+        """
+        return self._threads.erase(prefix, dry_run)
+
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         """By reference, however long the thread. The target must have no checkpoints."""
         self._threads.copy(str(source_thread_id), str(target_thread_id))
@@ -322,6 +311,7 @@ class HropeSaver(BaseCheckpointSaver[Any]):
     aput = _in_thread(put, writes=True)
     aput_writes = _in_thread(put_writes, writes=True)
     adelete_thread = _in_thread(delete_thread, writes=True)
+    aerase_threads = _in_thread(erase_threads, writes=True)
     acopy_thread = _in_thread(copy_thread, writes=True)
     adelete_for_runs = _in_thread(delete_for_runs, writes=True)
     aprune = _in_thread(prune, writes=True)

@@ -19,9 +19,10 @@ from weakref import WeakValueDictionary
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_random_exponential
 
 import hropedb
-from hropedb.integrations.langgraph.encoding import segment, to_line
+from hropedb.integrations.langgraph.encoding import to_line
 from hropedb.integrations.langgraph.ledger import Header, Ledger, LedgerCheckpoint, Owner
 from hropedb.integrations.langgraph.transcripts import transcript_doc, transcript_prefix
+from hropedb.integrations.names import HASH_MARK, KEPT_CHARACTERS, segment
 
 T = TypeVar("T")
 
@@ -138,6 +139,33 @@ class Threads:
                     transaction.delete(doc, purge=purge)
 
         _dropping(attempt)
+
+    def erase(self, prefix: str, dry_run: bool) -> hropedb.EraseReport:
+        """The threads whose ids begin with the whole segments of `prefix`, deleted ones too."""
+        if not prefix.strip("/"):
+            raise hropedb.InvalidInputError("an empty prefix would take in every thread")
+        start = prefix.removesuffix("/") + "/"
+        escaped, threads = segment(start), {segment(prefix)}
+        for doc in self.db.docs(self._prefix + escaped[:KEPT_CHARACTERS], deleted=True):
+            thread = doc.removeprefix(self._prefix).partition("/")[0]
+            # A long id is named by its hash, so only its ledger can tell how it begins.
+            may_be_hidden = HASH_MARK in thread and self._is_ledger(doc)
+            if thread.startswith(escaped) or (
+                may_be_hidden and self._thread_id(doc).startswith(start)
+            ):
+                threads.add(thread)
+        self._recent.clear()
+        self._listed = {}
+        reports = (self.db.erase(f"{self._prefix}{each}/", dry_run=dry_run) for each in threads)
+        return hropedb.EraseReport(sorted(doc for each in reports for doc in each.documents))
+
+    def _thread_id(self, doc: str) -> str:
+        """By a ledger's last version, though it was deleted. Empty if gc has dropped them all."""
+        with suppress(hropedb.NotFoundError):
+            for move in self.db.moves(doc, limit=2):
+                if move.snapshot:
+                    return Ledger(self.db.checkout(doc, as_of=move.time)).owner().thread_id
+        return ""
 
     def copy(self, source: str, target: str) -> None:
         """By reference, in one commit. The target must be new."""

@@ -12,7 +12,8 @@ from langgraph.checkpoint.serde.types import (
 )
 
 import hropedb
-from hropedb.integrations.langgraph.encoding import from_lines, segment, to_line
+from hropedb.integrations.langgraph.encoding import from_lines, to_line
+from hropedb.integrations.names import segment
 
 
 def transcript_prefix(ledger: str) -> str:

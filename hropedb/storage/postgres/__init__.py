@@ -3,14 +3,10 @@
 A read is a REPEATABLE READ transaction. A write is READ COMMITTED, under the row locks of `locks`.
 """
 
-from hropedb.errors import UnavailableError
+from hropedb.extras import needs_extra
 
-try:
+with needs_extra("postgresql"):
     import psycopg  # noqa: F401
-except ImportError:
-    raise UnavailableError(
-        "a PostgreSQL store needs psycopg: install hropedb's postgresql extra"
-    ) from None
 
 from hropedb.storage.postgres.backend import PostgresBackend
 
