@@ -70,7 +70,11 @@ Meta = Annotated[
     dict[str, Any],
     BeforeValidator(_from_text),
     WithJsonSchema(
-        {"type": ["object", "string"], "description": "An object, or one as JSON text."}
+        {
+            "type": ["object", "string"],
+            "additionalProperties": True,  # without it, a generated client takes only {}
+            "description": "An object, or one as JSON text.",
+        }
     ),
 ]
 MetaText = Annotated[Meta, WithJsonSchema({"type": "string", "description": "A JSON object."})]

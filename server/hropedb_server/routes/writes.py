@@ -178,7 +178,7 @@ _add_route("tag", "/v1/tags/{doc}", ops.Fork, "Make a tag, at `at` or the head."
 _add_route(
     "label", "/v1/labels/{doc}", ops.MoveLabel, "Make or move a label. If-Match is its snapshot."
 )
-_add_route("attrs", "/v1/attrs/{doc}", ops.SetAttrs, "Set some attributes. A null removes one.")
+_add_route("set_attrs", "/v1/attrs/{doc}", ops.SetAttrs, "Set some attributes. A null removes one.")
 
 
 @routes.add("POST", "/v1/batch", "read", takes=Batch, answers=Results, headers=_KEY)
