@@ -13,6 +13,7 @@ from hropedb import limits
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+NO_TRACING = {"LANGSMITH_TRACING": "false", "OPENAI_AGENTS_DISABLE_TRACING": "true"}
 
 RUN_BLOCKS = """
 import json, subprocess, sys
@@ -41,7 +42,7 @@ def test_examples_run(page, tmp_path):
         [sys.executable, "-c", RUN_BLOCKS],
         input=json.dumps(list(examples(page))),
         cwd=tmp_path,
-        env=os.environ | {"PATH": path, "LANGSMITH_TRACING": "false"},
+        env=os.environ | NO_TRACING | {"PATH": path},
         capture_output=True,
         text=True,
         check=False,
