@@ -20,14 +20,14 @@ from hropedb.sdk.sync import peer_of
 from hropedb.storage import pins
 from hropedb.storage.backend import Space
 from hropedb.storage.records import Note, Record, now_us, pack, snapshot_id
-from hropedb.sync import compare, outbox, sender, wire
+from hropedb.sync import batching, compare, sender, wire
 from hropedb.sync.peer import Copy, Head, RecipePart, SnapshotName
 from tests.sync.support import contents, noise, sync
 
 
 @pytest.fixture
 def small_requests(monkeypatch):
-    monkeypatch.setattr(outbox, "BATCH_BYTES", 100_000)
+    monkeypatch.setattr(batching, "BATCH_BYTES", 100_000)
     monkeypatch.setattr(sender, "BATCH_BYTES", 100_000)
 
 
@@ -87,7 +87,7 @@ def test_repetitive_content_survives_small_windows_and_interruptions(
 ):
     monkeypatch.setattr(compare, "_WINDOW_NODES", 4)
     monkeypatch.setattr(compare, "_FRESH_BYTES", 20_000)
-    monkeypatch.setattr(outbox, "BATCH_PIECES", 8)
+    monkeypatch.setattr(batching, "BATCH_PIECES", 8)
     monkeypatch.setattr(sender, "RECIPE_BYTES", [0, 5000, 500_000][seed % 3])
     rng, rope = random.Random(seed), Rope(prose(100_000))
 
