@@ -6,12 +6,12 @@ retrieved passages, since some frameworks change both on every turn. So conversa
 user that open with the same words count as branches of one.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from hashlib import blake2b
 from itertools import groupby
 from operator import attrgetter
 
-from hropedb.traffic.passages import PassageFinder, question_of
+from hropedb.traffic.passages import PassageFinder, Passages, question_of
 from hropedb.traffic.request import Request, value_at
 
 SESSION_HEADERS = (
@@ -30,12 +30,8 @@ _HEX_DIGITS = frozenset("0123456789abcdef")
 
 def digest(*values: str) -> str:
     """32 hex digits that stand for a sequence of strings, the same in every process."""
-    hasher = blake2b(digest_size=16)
-    for value in values:
-        data = value.encode(errors="surrogatepass")
-        hasher.update(len(data).to_bytes(8))
-        hasher.update(data)
-    return hasher.hexdigest()
+    data = "".join([f"{len(value)}:{value}" for value in values]).encode(errors="surrogatepass")
+    return blake2b(data, digest_size=16).hexdigest()
 
 
 def session_of(request: Request, headers: Mapping[str, str]) -> str | None:
@@ -46,11 +42,13 @@ def session_of(request: Request, headers: Mapping[str, str]) -> str | None:
 
 
 def conversation_of(
-    request: Request, headers: Mapping[str, str], finder: PassageFinder = _NO_CORPUS
+    request: Request,
+    headers: Mapping[str, str],
+    find: Callable[[str], Passages | None] = _NO_CORPUS.find,
 ) -> str:
     """A name of 32 hex digits, the same on every turn. It says nothing of the tenant.
 
-    `headers` have lower-case names. The cost is that of reading the opening.
+    `headers` have lower-case names, and `find` is a `PassageFinder`'s. It reads the opening alone.
     """
     earlier = headers.get(CONVERSATION_HEADER, "")
     if len(earlier) == 32 and _HEX_DIGITS.issuperset(earlier):
@@ -65,7 +63,7 @@ def conversation_of(
         if parts[0].role in ("user", ""):
             has_begun = True
             text = "\n".join(part.text for part in parts if part.kind == "text")
-            opening.append(question_of(text, finder.find(text)))
+            opening.append(question_of(text, find(text)))
             opening += [part.text for part in parts if part.kind != "text"]
         elif has_begun and parts[0].role not in ("system", "developer"):
             break

@@ -194,7 +194,7 @@ def _metadata_starts(text: str, start: int, stop: int) -> list[int]:
 
 def _recognised(text: str, known: KnownTexts) -> Iterator[Passages]:
     """Known texts, each with its own white space unless the application has stripped that."""
-    if not (found := list(known.scan(text))):
+    if not (found := known.scan(text)):
         return
     whole = [(each.start - len(each.before), each.stop + len(each.after)) for each in found]
     gaps = {text[stop:start] for (_, stop), (start, _) in pairwise(whole)}

@@ -24,7 +24,7 @@ class Corpus:
         pattern = re.compile(settings.passage_pattern) if settings.passage_pattern else None
         self.finder = PassageFinder(KnownTexts(settings.chunk_texts()), pattern)
         self._store, self._prefix = store, settings.chunks_prefix
-        self._found = BoundedCache[str, Passages | None](20_000)
+        self._found = BoundedCache[int, Passages | None](20_000)
         self._by_position = BoundedCache[int, bool](20_000)
         self._following = threading.Lock()
         if self._prefix is not None:
@@ -58,16 +58,20 @@ class Corpus:
             if record.kind == "text" and record.size_bytes <= PASSAGE_BYTES.most:
                 self.finder.known.add(self._store.read(at, 0, None, None)[1].decode())
 
+    def find_in(self, text: str) -> Passages | None:
+        try:
+            return self._found[hash(text)]
+        except KeyError:
+            return self._found.put(hash(text), self.finder.find(text))
+
     def find(self, message: Message) -> Passages | None:
         """Its passages. They are movable only if each lies within one block of its content."""
-        with suppress(KeyError):
-            return self._found[message.key]
-        found = self.finder.find(message.text)
+        found = self.find_in(message.text)
         if found and len(message.parts) > 1:
             starts = list(accumulate(len(part.text) + 1 for part in message.parts))
             if any(bisect_right(starts, a) != bisect_right(starts, b) for a, b in found.spans):
                 found = found._replace(is_movable=False)
-        return self._found.put(message.key, found)
+        return found
 
     def may_move(self, message: Message, found: Passages, draft: Draft) -> bool:
         """False if the instructions or the question name passages by their place."""

@@ -1,15 +1,15 @@
 """A request while it is being optimised: its messages, their keys, and the changes so far."""
 
+import marshal
 from dataclasses import dataclass
 from functools import cached_property
+from hashlib import blake2b
 from itertools import dropwhile, pairwise
 from typing import Any
 
-import msgpack
-
 from hropedb.gateway.conversation import digest
 from hropedb.gateway.optimize.layouts import Decisions
-from hropedb.traffic.request import JsonPath, Part, Request, replaced
+from hropedb.traffic.request import Json, JsonPath, Part, Request, replaced
 
 _SIGNATURES = ("signature", "data", "encrypted_content")
 _ROUTERS_THINKING = ("thinking_blocks", "reasoning_details")  # in Chat Completions' messages
@@ -47,18 +47,24 @@ class Draft:
         self.conversation = digest(tenant, conversation)
         self.notes: list[str] = []
         self._owner = digest(tenant, session, request.user or "")
-        self._request = request
+        self._request, self._body = request, request.body
         self._changes: dict[JsonPath, Any] = {}
         self.last_answer = _last_answer(request.parts)
         """The index of the last message that the model wrote, or a negative number."""
         self.has_history = self.last_answer >= 0 or bool(request.body.get("previous_response_id"))
 
     @property
+    def body(self) -> Json:
+        """The body with the changes so far."""
+        if self._changes:
+            self._body, self._changes = replaced(self._body, self._changes), {}
+        return self._body
+
+    @property
     def request(self) -> Request:
         """The request with the changes so far."""
-        if self._changes:
-            body, self._changes = replaced(self._request.body, self._changes), {}
-            self._request = Request(body, _ROUTES[self.original.api])
+        if self._request.body is not self.body:
+            self._request = Request(self.body, _ROUTES[self.original.api])
         return self._request
 
     @cached_property
@@ -77,15 +83,17 @@ class Draft:
         for part in self.original.parts:
             if part.kind == "text":
                 grouped.setdefault((part.role, part.turn), []).append(part)
-        messages, chain = [], self._owner
+        messages, chain = [], blake2b(self._owner.encode(), digest_size=16)
         for (role, turn), parts in grouped.items():
             texts = [part.text for part in parts]
-            is_prompt = parts[0].section == "system"
-            key = digest(self.conversation if is_prompt else chain, role, *texts)
-            if role in ("user", "assistant"):
-                chain = key
-            text = _joined(parts, texts)
-            messages.append(Message(role, parts, text, key, is_prompt, turn > self.last_answer))
+            if is_prompt := parts[0].section == "system":
+                hasher = blake2b(self.conversation.encode(), digest_size=16)
+            else:
+                hasher = chain if role in ("user", "assistant") else chain.copy()
+            hasher.update(packed([role, texts]))
+            text = texts[0] if len(parts) == 1 else _joined(parts, texts)
+            is_new = turn > self.last_answer
+            messages.append(Message(role, parts, text, hasher.hexdigest(), is_prompt, is_new))
         return messages
 
     @cached_property
@@ -124,10 +132,9 @@ def is_signed(request: Request) -> bool:
     return any(isinstance(each, dict) and any(map(each.get, _SIGNATURES)) for each in blocks)
 
 
-def packed(value: object) -> bytes:
-    """Bytes to hash for a JSON value, with its keys in order, in a third of `json.dumps`' time."""
-    data: bytes = msgpack.packb(value, default=str, unicode_errors="surrogatepass")
-    return data
+def packed(value: Any) -> bytes:
+    """Bytes to hash for a JSON value, with its keys in order, far sooner than `json.dumps`."""
+    return marshal.dumps(value, 2)  # later versions depend on which objects are shared
 
 
 def _last_answer(parts: list[Part]) -> int:
@@ -138,8 +145,6 @@ def _last_answer(parts: list[Part]) -> int:
 
 def _joined(parts: list[Part], texts: list[str]) -> str:
     """One character stands between blocks: a line end, or NUL where another block parts them."""
-    if len(parts) == 1:
-        return texts[0]
     places = (part.block[-1] for part in parts)
     joints = ["\n" if int(b) - int(a) == 1 else "\0" for a, b in pairwise(places)]
     return "".join(text + joint for text, joint in zip(texts, [*joints, ""], strict=True))

@@ -96,14 +96,19 @@ class HistoryOptimizer:
         return lambda: self._keep(doc, kept, places, {} if draft.is_frozen else sources)
 
     def _turns(self, draft: Draft) -> list[_Turn]:
-        turns, chain = [], digest(draft.conversation, draft.original.user or "")
+        """Each user message. Only the last two have their whole key, which passages are not in."""
+        prompts, turns, chain = [draft.conversation, draft.original.user or ""], [], ""
         for message in draft.messages:
-            if (bare := self._bare.get(message.key)) is None:
-                bare = self._bare.put(message.key, digest(self._without_passages(message)))
-            chain = digest(chain, message.role, bare)
-            if message.role == "user":
-                turns.append(_Turn(chain, message))
-        return turns
+            if message.is_system_prompt or message.role in ("user", "assistant"):
+                if (bare := self._bare.get(message.key)) is None:
+                    bare = digest(chain, message.role, self._without_passages(message))
+                    self._bare.put(message.key, bare)
+                if message.is_system_prompt:
+                    prompts.append(bare)
+                elif (chain := bare) and message.role == "user":
+                    turns.append(_Turn(chain, message))
+        latest = [_Turn(digest(*prompts, key), message) for key, message in turns[-2:]]
+        return turns[:-2] + latest
 
     def _without_passages(self, message: Message) -> str:
         text = message.text

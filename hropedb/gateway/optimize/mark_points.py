@@ -33,8 +33,8 @@ def points_of(request: Request, seed: str, may_cut: bool) -> list[Point]:
     for at, part in enumerate(parts := request.parts):
         if part.section != section:
             section = part.section
-            hasher.update(packed([each for each in request.settings if each.section != "tools"]))
-        hasher.update(b"\xff%d%b" % (part.turn, packed(part.role)))
+            hasher.update(repr([s for s in request.settings if s.section != "tools"]).encode())
+        hasher.update(packed((part.turn, part.role)))
         is_markable = _is_markable(request, part)
         if isinstance(part.value, str):
             text, start = part.text, 0

@@ -62,7 +62,7 @@ class Optimizer:
     ) -> Rewrite:
         """See `Rewriter`. A turn with nothing new to lay out costs about one hash of its text."""
         self._corpus.follow_store()
-        conversation = conversation_of(request, headers, self._corpus.finder)
+        conversation = conversation_of(request, headers, self._corpus.find_in)
         is_held_out = int(digest("holdout", tenant, conversation)[:8], 16) < self._holdout * 2**32
         is_opted_out = headers.get(OPT_OUT_HEADER, "on").strip().lower() not in ("on", "true", "1")
         excuse = "held-out" if is_held_out else "opted-out" if is_opted_out else ""
@@ -91,7 +91,7 @@ class Optimizer:
                 ) from error
         if not draft.notes or (excuse and not draft.is_signed):
             return untouched
-        return Rewrite(draft.request.body, "; ".join(draft.notes), conversation, is_held_out)
+        return Rewrite(draft.body, "; ".join(draft.notes), conversation, is_held_out)
 
     def _run(self, draft: Draft, is_count: bool) -> None:
         if self._tools:
