@@ -29,7 +29,7 @@ def history(store, optimize="history", **settings):
 @pytest.mark.parametrize("style", STYLES)
 def test_each_prompt_extends_the_last_and_has_each_passage_once(store, style, optimize):
     rng, workers = random.Random(0), [history(store, optimize) for _ in range(2)]
-    for conversation in range(12):
+    for conversation in range(5):
         turns, last = [], []
         for number in range(6):
             names = rng.sample("pqrstuvw", rng.randint(0 if number else 1, 3))

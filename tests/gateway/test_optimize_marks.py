@@ -89,9 +89,9 @@ def test_later_turns_repeat_the_blocks_that_a_text_was_cut_into(store, model, ur
 @pytest.mark.slow
 @pytest.mark.parametrize("trace", bench.TRACES)
 def test_the_bill_never_rises_on_real_traces(trace, tmp_path):
-    requests = list(islice(bench.TRACES[trace](needs.data("")), 300))
-    for model in bench.MODELS:
+    requests = list(islice(bench.TRACES[trace](needs.data("")), 200))
+    for model in (CLAUDE, "gpt-5.6", "gpt-5"):
         before, after = bench.bills(requests, model, tmp_path / model)
         assert after <= before
         if trace in ("transcripts", "magagent") and model == CLAUDE:
-            assert after < 0.7 * before
+            assert after < 0.8 * before

@@ -29,13 +29,14 @@ class ContextLimit:
 
     def __init__(self, settings: GatewaySettings, tokenizer: Tokenizer | None) -> None:
         self._settings, self._tokenizer = settings, tokenizer
-        self._engines: dict[str, Engine] = {}
+        self._engine: Engine | None = None  # kept open for its tokenizer
+        self._limits: dict[str, int | None] = {}
         self._asked = -float(_ASK_AGAIN_SECONDS)
         self._asking = threading.Lock()
 
     def close(self) -> None:
-        for engine in self._engines.values():
-            engine.close()
+        if self._engine:
+            self._engine.close()
 
     def fits(self, request: Request, texts: dict[object, str]) -> bool:
         """`texts` replace those at their paths. Only a prompt near the limit is tokenized."""
@@ -65,7 +66,7 @@ class ContextLimit:
 
     def _engines_tokenizer(self) -> Tokenizer | None:
         self._reported()
-        return next((engine.tokenizer for engine in list(self._engines.values())), None)
+        return self._engine.tokenizer if self._engine else None
 
     def _reported(self) -> int:
         with self._asking:
@@ -73,9 +74,10 @@ class ContextLimit:
                 for url in self._settings.engines:
                     with suppress(HropeError):
                         engine = Engine(url, key=self._settings.engine_key)
-                        if earlier := self._engines.get(url):
-                            earlier.close()
-                        self._engines[url] = engine
+                        self._limits[url] = engine.context_tokens
+                        if self._engine:
+                            engine.close()
+                        else:
+                            self._engine = engine
                 self._asked = time.monotonic()
-            limits = (engine.context_tokens for engine in self._engines.values())
-            return min(filter(None, limits), default=_UNKNOWN_TOKENS)
+            return min(filter(None, self._limits.values()), default=_UNKNOWN_TOKENS)

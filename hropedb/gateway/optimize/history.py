@@ -64,7 +64,7 @@ class HistoryOptimizer:
             idle, none = timedelta(days=HISTORY_IDLE_DAYS.most), timedelta(0)
             store.set_retention(UNRECORDED_PREFIX, Retention(max_idle=idle, undo_window=none))
 
-    def restore(self, draft: Draft, is_count: bool) -> Callable[[], None]:
+    def restore(self, draft: Draft, is_dry: bool) -> Callable[[], None]:
         """Gives earlier turns their passages. Call the result to keep the turn, once it's final."""
         turns = self._turns(draft)
         if not turns or draft.original.body.get("previous_response_id"):
@@ -83,7 +83,7 @@ class HistoryOptimizer:
         if (known := draft.decisions.get(key, is_final=False)) not in (variant, _AMBIGUOUS):
             draft.decisions.put(key, _AMBIGUOUS if known else variant)
         is_unsure = self._corpus.find(question) and not self._movable(question, draft)
-        if is_unsure or (draft.is_frozen and not (draft.is_signed or is_count)):
+        if is_unsure or (draft.is_frozen and not (draft.is_signed or is_dry)):
             return lambda: None
 
         doc = self._document(draft, key, variant)

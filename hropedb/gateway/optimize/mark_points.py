@@ -92,7 +92,7 @@ def _is_markable(request: Request, part: Part) -> bool:
     if part.kind in ("thinking", "other") or (is_text and (not part.value or part.value.isspace())):
         return False
     if request.api == "messages":
-        return True
+        return not (part.kind == "tool" and part.value.get("defer_loading"))
     if request.api == "chat":
         return is_text and part.role != "function"
     return part.kind == "text" and part.role != "assistant" and len(part.path) > 1

@@ -77,7 +77,7 @@ class Optimizer:
                 request, tenant, conversation, session, decisions, bool(excuse) or is_count
             )
             try:
-                self._run(draft, is_count)
+                self._run(draft, is_count or is_held_out)
                 break
             except HropeError as error:
                 if isinstance(error, ConflictError) and attempts_left:
@@ -93,13 +93,14 @@ class Optimizer:
             return untouched
         return Rewrite(draft.body, "; ".join(draft.notes), conversation, is_held_out)
 
-    def _run(self, draft: Draft, is_count: bool) -> None:
+    def _run(self, draft: Draft, is_dry: bool) -> None:
+        """A run that `is_dry` repeats what is stored, and stores nothing."""
         if self._tools:
             self._tools.apply(draft)
-        keep_history = self._history.restore(draft, is_count) if self._history else None
+        keep_history = self._history.restore(draft, is_dry) if self._history else None
         if self._passages:
             self._passages.apply(draft)
-        if is_count:
+        if is_dry:
             return
         if self._marks:
             self._marks.apply(draft)
