@@ -63,7 +63,8 @@ def mooncake(data):
 
 def ragpulse(data):
     with tarfile.open(data / "traffic/ragpulse.tar.xz") as archive:
-        files = {m.name: archive.extractfile(m).readlines() for m in archive if m.isfile()}
+        files = {m.name: archive.extractfile(m).read().strip() for m in archive if m.isfile()}
+    files = {name: content.splitlines() for name, content in files.items()}
     trace = files.pop("data/0_trace.jsonl")
     lengths = dict(json.loads(line).values() for lines in files.values() for line in lines)
     for row in map(json.loads, trace):
