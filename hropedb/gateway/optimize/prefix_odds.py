@@ -16,7 +16,8 @@ KEY_BYTES = 8
 _PREFIXES = 200_000  # in each of two generations
 _DECAY = 0.98  # of the score, with each bet of its kind
 _MARGIN = 1.5  # what a kind of bet must have won, over what it would have cost
-_TRUSTED_BETS = 3  # on prefixes that came twice already, before any has been scored
+_TRUSTED_BETS = 3  # on frequent prefixes, before any has been scored
+_FREQUENT_REQUESTS = 16  # a prefix is frequent if it came twice, last within so many requests
 
 
 class Sighting(NamedTuple):
@@ -35,6 +36,7 @@ class Sighting(NamedTuple):
 class Prefix:
     seen_until: float = 0.0
     times_seen: int = 0
+    last_request: int = 0
     cached_until: float = 0.0
     cuts: Sequence[bytes] = ()
     is_marked: bool = True
@@ -54,15 +56,17 @@ class PrefixOdds:
         self._prefixes: dict[bytes, Prefix] = {}
         self._older: dict[bytes, Prefix] = {}
         self._scores: dict[str, _Score] = {}
+        self._requests = 0
         self._lock = threading.Lock()
 
     def get(self, key: bytes) -> Prefix | None:
         return self._prefixes.get(key) or self._older.get(key)
 
-    def pays(self, kind: str, is_proven: bool, read_price: float, lifetime: Lifetime) -> bool:
-        """Whether to place a bet. `is_proven` says that its prefix has come twice already."""
+    def pays(self, kind: str, again: Prefix | None, read_price: float, lifetime: Lifetime) -> bool:
+        """Whether to place a bet. `again` is its prefix, if that has come twice already."""
         score = self._scores.get(kind, _Score())
-        if is_proven and score.bets < _TRUSTED_BETS:
+        is_frequent = again and self._requests - again.last_request < _FREQUENT_REQUESTS
+        if is_frequent and score.bets < _TRUSTED_BETS:
             return True
         return score.won * (1 - read_price) > _MARGIN * score.staked * (lifetime.write_price - 1)
 
@@ -86,10 +90,11 @@ class PrefixOdds:
             if len(self._scores) > _PREFIXES:
                 self._scores = {}
             prefixes = self._prefixes
+            self._requests += 1
             for key, prefix in zip(keys, found, strict=True):
                 prefix = prefixes[key] = prefix or Prefix()
                 prefix.times_seen = prefix.times_seen + 1 if now <= prefix.seen_until else 1
-                prefix.seen_until = now + seconds
+                prefix.seen_until, prefix.last_request = now + seconds, self._requests
             for key, cuts, is_marked in entries:
                 prefix = prefixes[key]
                 prefix.cached_until, prefix.cuts, prefix.is_marked = now + seconds, cuts, is_marked
