@@ -86,7 +86,7 @@ def test_repetitive_content_survives_small_windows_and_interruptions(
     source, target, small_requests, monkeypatch, seed
 ):
     monkeypatch.setattr(compare, "_WINDOW_NODES", 4)
-    monkeypatch.setattr(compare, "_FRESH_BYTES", 20_000)
+    monkeypatch.setattr(compare, "_NEW_RANGE_BYTES", 20_000)
     monkeypatch.setattr(batching, "BATCH_PIECES", 8)
     monkeypatch.setattr(sender, "RECIPE_BYTES", [0, 5000, 500_000][seed % 3])
     rng, rope = random.Random(seed), Rope(prose(100_000))
