@@ -63,7 +63,7 @@ class Rules(NamedTuple):
         """Whether the path itself is ignored. The caller has asked about each folder above it."""
         for folder, pattern in reversed(self.patterns):
             if pattern.matches(path[len(folder) :], is_folder):
-                return pattern.ignores
+                return bool(pattern.ignores)
         return False
 
     def cover(self, path: str) -> bool:
