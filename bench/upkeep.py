@@ -30,7 +30,6 @@ def many_documents(folder):
                     tx.put(
                         f"doc/{number}", text[(at := number * DOCUMENT_BYTES) : at + DOCUMENT_BYTES]
                     )
-    walk, before = cpu_seconds(folder, hropedb.Database.stats)
     first, _ = cpu_seconds(folder, hropedb.Database.gc)
 
     def gc_row(what, frees):
@@ -40,8 +39,8 @@ def many_documents(folder):
 
     def stats_row(what, snapshots):
         seconds, stats = cpu_seconds(folder, hropedb.Database.stats)
-        assert stats.snapshots == snapshots and stats.unique_bytes >= before.unique_bytes
-        return Row(f"`stats` of {name}, {what}", "before any gc", seconds, walk)
+        assert stats.snapshots == snapshots
+        return Row(f"`stats` of {name}, {what}", "", seconds, None)
 
     yield stats_row("after gc", DOCUMENTS)
     yield gc_row("none changed", frees=False)
@@ -52,6 +51,8 @@ def many_documents(folder):
     yield gc_row("100 changed", frees=False)
     cpu_seconds(folder, lambda db: db.delete("doc/7", purge=True))
     yield gc_row("one purged", frees=True)
+    cpu_seconds(folder, lambda db: db.delete("doc/8", purge=True))
+    yield stats_row("between a purge and gc", DOCUMENTS + 98)
 
 
 def large_store(folder):
