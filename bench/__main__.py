@@ -17,6 +17,7 @@ SECTIONS = [
     "queries",
     "rest",
     "gateway",
+    "upkeep",
     "disk",
     "langgraph_disk",
     "lines",
