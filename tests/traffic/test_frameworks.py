@@ -10,6 +10,7 @@ import pytest
 
 import hropedb
 from bench.corpus import prose
+from hropedb.engines.local_tokenizer import load_tokenizer
 from tests import frameworks
 from tests.engines.servers import answering, llama_server, model_folder
 
@@ -73,10 +74,14 @@ def test_langchain_with_a_clock():
 
 def test_llama_index_with_passages_out_of_order_and_with_context_before_history():
     turns = [turn for conversation in conversations(3) for turn in conversation]
-    planner, ordered = hropedb.OnlinePlanner(), []
+    planner, tokenizer, ordered = hropedb.OnlinePlanner(), load_tokenizer(model_folder()), []
     for turn in turns:
         by_text = {passage["text"]: passage for passage in turn["passages"]}
-        (order,) = planner.place([list(by_text)], {text: len(text) for text in by_text}).orders
+        weights = {
+            text: len(tokenizer.encode_plain(f"source: {passage['id']}\n\n{text}\n\n"))
+            for text, passage in by_text.items()
+        }
+        (order,) = planner.place([list(by_text)], weights).orders
         ordered.append(turn | {"passages": [by_text[text] for text in order]})
     chats = [
         [turn | {"answer": prose(500, seed)} for seed, turn in enumerate(conversation, 9 * number)]

@@ -1,14 +1,14 @@
-"""Learns from traffic where passages begin and end, and orders them as the online planner would.
+"""Finds where passages begin and end, and orders them as the online planner would.
 
-A passage is a run of lines that always come together. That is enough to count what a better order
-would save, though not to rewrite a request, for which `traffic.passages` finds sure boundaries.
+Where `traffic.passages` finds no sure boundaries, a passage is a run of lines that always come
+together. That is enough to count what a better order would save, though not to rewrite a request.
 """
 
 import re
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Collection, Iterator
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, chain, pairwise, starmap, takewhile
 
 from hropedb.limits import CHUNKS_PER_REQUEST
 from hropedb.planner.online import OnlinePlanner
@@ -29,13 +29,17 @@ def _identity(text: str) -> str:
     return text if len(text) >= _LEAST_CHARACTERS else ""
 
 
-def listed_chunks(chunks: Chunks, at: int) -> int:
-    """How many chunks from `at` on are passages, as tags or a framework's layout show."""
-    found = PassageFinder().find("".join(chunks))
-    ends = [0, *accumulate(map(len, chunks))]
-    if found is None or len(found.spans) < 2 or ends[at] < found.start - _LEAST_CHARACTERS:
-        return 0
-    return max(bisect_left(ends, found.stop) - at, 0)
+def sure_ends(chunks: Chunks, at: int) -> list[int]:
+    """Where each passage ends, in chunks from `at`, if tags or a framework's layout show that."""
+    text = "".join(chunks)
+    offsets = [0, *accumulate(map(len, chunks))]
+    found = PassageFinder().find(text)
+    if found is None or len(found.spans) < 2 or offsets[at] < found.start - _LEAST_CHARACTERS:
+        return []
+    ends = {bisect_left(offsets, stop): stop for _, stop in found.spans}
+    if any(text[stop : offsets[end]].strip() for end, stop in ends.items()):
+        return []
+    return [end - at for end in ends if end > at]
 
 
 class PassageOrder:
@@ -61,27 +65,46 @@ class PassageOrder:
         moving = firsts.keys() & map(identity, later)
         return len(moving) >= 2 and sum(map(firsts.__getitem__, moving)) >= meeting / 5
 
-    def planned(self, texts: list[Chunks], only_passages: bool) -> Iterator[tuple[int, Chunks]]:
-        """For each text, in order of arrival: how many chunks are passages, and their new order."""
+    def planned(self, forks: list[tuple[Chunks, int]]) -> Iterator[tuple[int, Chunks]]:
+        """For each text and the chunk at which it forks, in order of arrival: how many chunks from
+        there are passages, and their new order."""
         self._forks += 1
-        spellings: dict[tuple[str, str], Chunks] = {}
-        weights = Memo[tuple[str, str], int](lambda name: int(self._pieces.weigh(spellings[name])))
-        by_line = self._start_lines(texts)
-        zones = _zones([self._lines(text, by_line) for text in texts], only_passages)
-        holders = Counter(name for zone in zones for name, _ in zone)
-        joined = Counter(chain.from_iterable(pairwise(name for name, _ in zone) for zone in zones))
-        for text, zone in zip(texts, zones, strict=True):
-            names, start, first = [], 0, None
-            for (name, stop), (following, _) in pairwise([*zone, ("", 0)]):
-                first = first or name
-                if not joined[name, following] == holders[name] == holders[following]:
-                    names.append((first, name))
-                    spellings.setdefault((first, name), text[start:stop])
-                    start, first = stop, None
-            most = CHUNKS_PER_REQUEST.most
+        texts = [chunks[at:] for chunks, at in forks]
+        all_ends = list(takewhile(bool, starmap(sure_ends, forks)))
+        if len(all_ends) < len(forks):
+            all_ends = self._learnt_ends(texts)
+        spellings: dict[int, Chunks] = {}
+        weights = Memo[int, int](lambda name: int(self._pieces.weigh(spellings[name])))
+        identity, most = self._identities.__getitem__, CHUNKS_PER_REQUEST.most
+        for text, ends in zip(texts, all_ends, strict=True):
+            names = []
+            for start, stop in pairwise([0, *ends]):
+                passage = text[start:stop]
+                name = hash(tuple(filter(None, map(identity, passage))) or passage)
+                while name in names:  # the planner would drop a passage that comes twice
+                    name += 1
+                names.append(name)
+                spellings.setdefault(name, passage)
             plan = self._planner.place([names[:most]], weights, context=self._forks)
             order = plan.orders[0] + names[most:]
-            yield start, tuple(chain.from_iterable(map(spellings.__getitem__, order)))
+            yield (
+                max(ends, default=0),
+                tuple(chain.from_iterable(map(spellings.__getitem__, order))),
+            )
+
+    def _learnt_ends(self, texts: list[Chunks]) -> list[list[int]]:
+        by_line = self._start_lines(texts)
+        zones = _zones([self._lines(text, by_line) for text in texts])
+        holders = Counter(name for zone in zones for name, _ in zone)
+        joined = Counter(chain.from_iterable(pairwise(name for name, _ in zone) for zone in zones))
+        return [
+            [
+                stop
+                for (name, stop), (following, _) in pairwise([*zone, ("", 0)])
+                if not joined[name, following] == holders[name] == holders[following]
+            ]
+            for zone in zones
+        ]
 
     def _start_lines(self, texts: list[Chunks]) -> bool:
         """Whether passages start lines, going by where those that open one text stand in others."""
@@ -100,11 +123,11 @@ class PassageOrder:
         return [line for line in named if line[0]]
 
 
-def _zones(texts: list[list[Line]], only_passages: bool) -> list[list[Line]]:
+def _zones(texts: list[list[Line]]) -> list[list[Line]]:
     """Each text's lines up to where a template resumes, without those that it repeats."""
     holders = Counter(chain.from_iterable({name for name, _ in text} for text in texts))
     firsts = {text[0][0] for text in texts if text}
-    moving = set(holders if only_passages else ())
+    moving: set[str] = set()
     for text in texts:
         last = max((at for at, (name, _) in enumerate(text) if name in firsts), default=0)
         moving.update(name for name, _ in text[: last + 1])

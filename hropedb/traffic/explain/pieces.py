@@ -31,6 +31,7 @@ _TOKENS_BETWEEN_MESSAGES = 3
 _LINE = re.compile(r"[^\n]*\n\s*|[^\n]+")
 _LONG_SENTENCE = 256
 _WORDS_PER_CHUNK = 16
+_LONGEST_TOKEN = 32  # characters
 
 
 class Piece(NamedTuple):
@@ -90,8 +91,7 @@ class Pieces:
 
     def __init__(self, tokenizer: Tokenizer | None) -> None:
         self.tokenizer = tokenizer
-        self._count = self._tokenize if tokenizer else _estimate
-        self._weights = Memo(self._count)
+        self._weights = Memo(self._tokenize if tokenizer else _estimate)
         self._chunks: dict[str, str] = {}
         self._lines: dict[int, Chunks] = {}
         self._by_text: dict[int, Piece] = {}
@@ -159,11 +159,16 @@ class Pieces:
         tokens += self.weigh(ours[:same])
         if same == len(ours) or same == len(theirs) or type(ours[same]) is Opaque:
             return tokens
-        start = ours[same][: common_length(ours[same], theirs[same])]
-        if self.tokenizer and len(start) < min(len(ours[same]), len(theirs[same])):
-            start = start[: max(start.rfind(" "), 0)]  # a word that is cut is other tokens
-        most = min(self._weights[ours[same]], self._weights[theirs[same]])
-        return tokens + (min(self._count(start), most) if start else 0)
+        pair = ours[same], theirs[same]
+        most = min(map(self._weights.__getitem__, pair))
+        return tokens + min(self._shared_within(*pair), most)
+
+    def _shared_within(self, ours: str, theirs: str) -> float:
+        same = common_length(ours, theirs)
+        if self.tokenizer is None or not same:
+            return _estimate(ours[:same])
+        starts = (text[: same + _LONGEST_TOKEN].encode(errors="replace") for text in (ours, theirs))
+        return common_length(*(self.tokenizer.encode_plain(start.decode()) for start in starts))
 
     def _whole(self, text: str) -> Chunks:
         return (self._kept(text),) if text else ()

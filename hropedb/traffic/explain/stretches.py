@@ -15,7 +15,7 @@ from typing import NamedTuple
 from hropedb.traffic.explain.conversations import Link
 from hropedb.traffic.explain.edits import Edit, Edits
 from hropedb.traffic.explain.fixes import Fix
-from hropedb.traffic.explain.passage_order import PassageOrder, listed_chunks
+from hropedb.traffic.explain.passage_order import PassageOrder, sure_ends
 from hropedb.traffic.explain.pieces import (
     EDITABLE,
     LEADING,
@@ -137,7 +137,8 @@ class _Walk:
             return
         is_sure = bool(changing) or piece.head in LEADING
         ends = _short_ends(distinct, meeting, runs, is_sure)
-        if ends and not is_reordered:
+        are_most = not changing or 2 * len(ends) > len(distinct)
+        if any(ends.values()) and are_most and not is_reordered:
             self._cut(self.volatile, variants, list(map(ends.get, windows)), index, piece)
         elif changing:
             self._cut_context(variants, index, piece)
@@ -146,8 +147,7 @@ class _Walk:
         elif (stops := self._long_ends(variants, windows, meeting, runs, piece)) is not None:
             self._cut(self.volatile, variants, stops, index, piece)
         else:
-            listed = [listed_chunks(chunks, at) for chunks, at, _ in variants]
-            self._reorder(variants, index, piece, listed if all(listed) else None)
+            self._reorder(variants, index, piece)
 
     def _window(self, variant: Variant, index: int, piece: Piece) -> Chunks:
         """What lies ahead. After a user's message that is an answer, which no fix could move."""
@@ -187,7 +187,7 @@ class _Walk:
         inside = sum(run is not None and run < sizes[window] for window, run in runs.items())
         if inside and not any(closings.values()) and (piece.head == "user" or inside < 8):
             return None
-        if inside and listed_chunks(variants[0].chunks, variants[0].at):
+        if inside and sure_ends(variants[0].chunks, variants[0].at):
             return None
         leads = Counter(variant.lead for variant in variants)
         stops: list[int | None] = []
@@ -247,14 +247,9 @@ class _Walk:
         self._go_on(_merged(after), index)
         self._part([v for v, stop in zip(variants, stops, strict=True) if stop is None], index)
 
-    def _reorder(
-        self, variants: list[Variant], index: int, piece: Piece, listed: list[int] | None = None
-    ) -> None:
-        """`listed` has how many of each variant's next chunks are passages, if that is known."""
-        arrivals = sorted(range(len(variants)), key=lambda at: min(variants[at].requests))
-        texts = [variants[at].rest[: listed[at] if listed else None] for at in arrivals]
-        variants = [variants[at] for at in arrivals]
-        orders = self._order.planned(texts, only_passages=bool(listed))
+    def _reorder(self, variants: list[Variant], index: int, piece: Piece) -> None:
+        variants = sorted(variants, key=lambda variant: min(variant.requests))
+        orders = self._order.planned([(chunks, at) for chunks, at, _ in variants])
         alike: dict[Chunks, list[Variant]] = defaultdict(list)
         for (chunks, at, requests), (stop, new) in zip(variants, orders, strict=True):
             self.passages.add(Edit(piece.head, piece.name, chunks[at : at + stop], new), requests)
@@ -288,7 +283,7 @@ class _Walk:
 def _short_ends(
     windows: set[Chunks], meeting: _Meeting, runs: dict[Chunks, int | None], is_sure: bool
 ) -> dict[Chunks, int]:
-    """Where the stretch ends in each window, if the stretches are short and most have an end.
+    """Where the stretch ends in each window, of those in which it is short.
 
     Unless `is_sure`, much equal text must follow a stretch that runs to the end of its piece.
     """
