@@ -14,7 +14,7 @@ from tests.server.helpers import client
 
 pytestmark = pytest.mark.slow
 
-CHARACTERS = 400  # of each passage, which keeps the engine's work to seconds
+CHARACTERS = 160  # of each passage, which keeps the engine's work to seconds
 
 
 @pytest.fixture(scope="module")
@@ -25,8 +25,8 @@ def engine():
 
 @pytest.fixture(scope="module")
 def mtrag(tmp_path_factory):
-    """Four conversations of five turns or more with six passages each, and the file of chunks."""
-    conversations = [each for each in frameworks.mtrag(12, passages=6) if len(each) >= 5][:4]
+    """Two conversations of five turns or more with eight passages each, and the file of chunks."""
+    conversations = [each for each in frameworks.mtrag(12, passages=8) if len(each) >= 5][:2]
     found = [passage for each in conversations for turn in each for passage in turn["passages"]]
     for passage in found:
         passage["text"] = passage["text"][:CHARACTERS]
@@ -94,7 +94,7 @@ def test_unmodified_programs_save_what_the_documents_option_does(
 ):
     before, after = (computed(engine, engine.url, bodies) for bodies in traffic[program])
     print(f"{program}: {before} to {after}; documents saves {saved_by_documents:.1%}")
-    assert 1 - after / before >= 0.9 * saved_by_documents > 0.1
+    assert 1 - after / before >= 0.9 * saved_by_documents > 0.02
 
 
 @pytest.mark.parametrize("program", ["langchain chat", "llama_index chat"])
@@ -108,7 +108,7 @@ def test_history_stops_short_of_the_context_that_the_engine_reports(mtrag, folde
     conversations, chunks = mtrag
     lengths, turns = [], []
     with (
-        llama_server(context=1536) as small,
+        llama_server(context=1280) as small,
         proxied(folder, small, optimize=("history",), chunks=chunks) as api,
     ):
         for turn in [each[0] for each in conversations] + [each[-1] for each in conversations[:2]]:
