@@ -20,6 +20,7 @@ SECTIONS = [
     "upkeep",
     "disk",
     "langgraph_disk",
+    "memories",
     "lines",
     "trees",
     "layouts",
