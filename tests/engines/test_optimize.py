@@ -125,11 +125,13 @@ def test_shuffled_tools_cost_what_stable_ones_do_on_two_workers(folder):
     rng, listed = random.Random(0), [tool(f"tool_{number}") for number in range(10)]
     stable = [chat(f"What is {number}?", tools=listed) for number in range(10)]
     shuffled = [body | {"tools": rng.sample(listed, 10)} for body in stable]
-    template = (
-        "{{ tools | tojson }}{% for m in messages %}{{ m.role }}: {{ m.content }}{% endfor %}"
+    template = (  # the test model's own leaves tools out
+        "{% if tools %}{{ tools | tojson }}{% endif %}{% for m in messages %}"
+        "<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+        "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
     )
     with (
-        llama_server("--chat-template", template) as engine,
+        llama_server("--jinja", "--chat-template", template) as engine,
         gateway(folder, engine.url, flags=["--optimize", "tools", "--workers", "2"]) as openai,
     ):
         url = str(openai.base_url).removesuffix("v1/")
