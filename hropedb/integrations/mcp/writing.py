@@ -19,13 +19,14 @@ from hropedb import (
     limits,
 )
 from hropedb.integrations.mcp.reading import ID_DIGITS, FilePath, Name, Version, Workspace
+from hropedb.protocol.checks import looks_like_id
 from hropedb.rope.content import utf8
 from hropedb.sdk.inputs import WriteOptions
 
 BranchName = Annotated[str, Field(description="The branch to change.")]
 Message = Annotated[str | None, Field(description="Why, for the history.")]
 
-_RESTORED = "restored"
+_RESTORED = "hropedb.restored"
 """In the `meta` of a snapshot that `undo` made: the id of the one whose content it has."""
 
 
@@ -158,7 +159,7 @@ class Writing(Workspace):
 
     def _before(self, head: Snapshot, branch: str) -> str:
         """The id of the version before the last change that has not been taken back."""
-        while isinstance(restored := head.meta.get(_RESTORED), str):
+        while looks_like_id(restored := str(head.meta.get(_RESTORED))):
             head = self._checkout(head.doc, restored)
         # A merge may have brought in several snapshots at once, by moving the branch forward.
         moves = self._db.moves(head.doc, branch)
