@@ -33,7 +33,7 @@ def check_text(text: Any, what: str, limit: limits.Limit = limits.NAME_BYTES) ->
     return text
 
 
-def check_label(text: Any, what: str) -> str:
+def check_line(text: Any, what: str) -> str:
     """One short line: a key, a prefix, or a name."""
     label = check_text(text, what)
     if found := _CONTROL.search(label):
@@ -44,7 +44,7 @@ def check_label(text: Any, what: str) -> str:
 def check_name(name: Any, what: str = "the document name") -> str:
     if type(name) is str and name in _valid_names:
         return name
-    checked = check_label(name, what)
+    checked = check_line(name, what)
     if found := _BAD_SEGMENT.search(checked):
         fault = f"a {found[1]!r} segment" if found[1] else "an empty segment"
         raise InvalidInputError(f"{what} {checked!r} has {fault}")
@@ -134,7 +134,7 @@ def make_note(author: Any = None, message: Any = None, meta: Any = None) -> Note
     if author is None and message is None and meta is None:
         return NO_NOTE
     return Note(
-        None if author is None else check_label(author, "the author"),
+        None if author is None else check_line(author, "the author"),
         None if message is None else check_text(message, "the message", limits.MESSAGE_BYTES),
         meta_text(meta),
     )
@@ -143,7 +143,7 @@ def make_note(author: Any = None, message: Any = None, meta: Any = None) -> Note
 def check_key(key: Any) -> str | None:
     if key == "":
         raise InvalidInputError("the idempotency key is empty")
-    return None if key is None else check_label(key, "the idempotency key")
+    return None if key is None else check_line(key, "the idempotency key")
 
 
 def check_page_size(limit: int) -> int:

@@ -19,7 +19,7 @@ from hropedb.errors import (
     MergeConflictError,
     TreeConflictError,
 )
-from hropedb.protocol.checks import check_label, check_name
+from hropedb.protocol.checks import check_line, check_name
 from hropedb.protocol.operations import Span
 from hropedb.protocol.service import Retention
 from hropedb.rope.content import Kind, flatten, utf8
@@ -113,7 +113,7 @@ def encode_rule(prefix: str, rule: Retention) -> Json:
 def decode_rule(given: Any) -> tuple[str, Retention]:
     seconds = (given.get(f"{name}_seconds") for name in _DURATIONS)
     spans = (None if count is None else timedelta(seconds=count) for count in seconds)
-    prefix = check_label(given.get("prefix", ""), "the prefix")
+    prefix = check_line(given.get("prefix", ""), "the prefix")
     return prefix, Retention(given.get("keep_last"), *spans)
 
 

@@ -156,7 +156,7 @@ class Database(DocumentWrites[Snapshot, Branch], MetadataReads):
             raise InvalidInputError("give either `branch` or `at`")
         ref = branch if at is None else ref_in(self._service, doc, at)
         version = At(doc, ref, to_microseconds(as_of, "as_of"))
-        return Tree(self._service, doc, branch, None if at is as_of is None else version)
+        return Tree(self._service, doc, branch, None if at is None and as_of is None else version)
 
     def transaction(self, *, idempotency_key: str | None = None) -> Transaction:
         return Transaction(self._service, idempotency_key)

@@ -203,7 +203,7 @@ class Snapshot(Version, Content):
     def read(self, start: int = 0, stop: int | None = None, *, unit: Unit | None = None) -> Any:
         """As a branch's. Right after the checkout, all of a small one needs no second call."""
         found = _brought.get(self._ticket)
-        if found and start == 0 and stop is unit is None and monotonic() < found[1]:
+        if found and start == 0 and stop is None and unit is None and monotonic() < found[1]:
             return decode(found[0], self._record.kind)
         return super().read(start, stop, unit=unit)
 

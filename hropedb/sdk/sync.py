@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, cast
 
 from hropedb.errors import InvalidInputError, SyncConflictError
-from hropedb.protocol.checks import check_label, check_name
+from hropedb.protocol.checks import check_line, check_name
 from hropedb.protocol.service import Service
 from hropedb.sdk.inputs import Progress
 from hropedb.sync.report import SyncReport
@@ -39,9 +39,7 @@ def synchronise(
         raise InvalidInputError("docs takes a list of names")
     if prefix and docs is not None:
         raise InvalidInputError("give a prefix or documents, not both")
-    scope = (
-        check_label(prefix, "the prefix") if docs is None else sorted(set(map(check_name, docs)))
-    )
+    scope = check_line(prefix, "the prefix") if docs is None else sorted(set(map(check_name, docs)))
     transfer = Transfer(peer_of(source), peer_of(target), progress or (lambda *_: None))
     report = transfer.run(scope)
     if report.refused:

@@ -5,7 +5,7 @@ from typing import Any
 
 from hropedb import limits
 from hropedb.errors import AccessError, InvalidInputError, NotFoundError
-from hropedb.protocol.checks import check_count, check_label, check_ref_name
+from hropedb.protocol.checks import check_count, check_line, check_ref_name
 from hropedb.protocol.operations import Caller
 from hropedb.storage.backend import Reader, Writer
 from hropedb.storage.records import NO_NOTE, now_us
@@ -78,7 +78,7 @@ def extend_label(
         return MOVED_ON_BOTH_SIDES
     for move in moves:
         check_note(move.note)
-        check_label(move.token or "", "a token's id")
+        check_line(move.token or "", "a token's id")
         if _check_time(move.time_us) <= (last_us or 0):
             raise InvalidInputError(f"the moves of {name!r} of {doc_name!r} are out of order")
         if writer.snapshot(doc, move.snapshot) is None:

@@ -10,7 +10,7 @@ from hashlib import sha256
 
 from hropedb import limits
 from hropedb.errors import AccessError, InvalidInputError, NotFoundError
-from hropedb.protocol.checks import check_count, check_label
+from hropedb.protocol.checks import check_count, check_line
 from hropedb.protocol.operations import Caller, Write
 from hropedb.rope.content import Kind, mixed_kinds
 from hropedb.rope.packing import Batch
@@ -158,7 +158,7 @@ class StorePeer(Sender):
     def rewrite(self, write: Rewrite) -> StoredRecord:
         self._require("write", [write.doc])
         check_note(write.note)
-        check_label(write.key, "the idempotency key")
+        check_line(write.key, "the idempotency key")
         pin = self._draft_pin(write.doc, write.fingerprint)
         try:
             tree = self._store.read_transaction(partial(_draft, pin=pin))

@@ -9,7 +9,7 @@ from typing import Literal, TypeVar
 
 from hropedb import limits
 from hropedb.errors import InvalidInputError, NotFoundError, UnavailableError
-from hropedb.protocol.checks import check_count, check_label, check_name, check_ref_name
+from hropedb.protocol.checks import check_count, check_line, check_name, check_ref_name
 from hropedb.rope.tree import RopeTree
 from hropedb.storage import log
 from hropedb.storage.backend import Reader
@@ -93,7 +93,7 @@ class Sender:
         return Pin(self._store.backend, sha256(b"\0".join(names)).digest()[:16])
 
     def _visible(self, prefix: str) -> Scope:
-        check_label(prefix, "the prefix")
+        check_line(prefix, "the prefix")
         prefix, with_name = self._access.narrow(prefix) if self._access else (prefix, False)
         return Scope(prefix, prefix[:-1] if with_name else "")
 
@@ -142,7 +142,7 @@ class Sender:
     def heads(
         self, scope: str | list[str], after: tuple[str, str]
     ) -> tuple[list[Head], tuple[str, str] | None]:
-        last_doc, last_ref = (check_label(name, "the cursor") for name in after)
+        last_doc, last_ref = (check_line(name, "the cursor") for name in after)
 
         def documents(view: View) -> Iterator[Document]:
             if not isinstance(scope, str):

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from hropedb import limits
-from hropedb.protocol.checks import check_label, object_text
+from hropedb.protocol.checks import check_line, object_text
 from hropedb.protocol.operations import Caller
 from hropedb.storage.backend import Reader, Space, Writer
 from hropedb.storage.json_terms import json_terms
@@ -59,7 +59,7 @@ def update(
     old = load(writer, doc)
     values, times = old.as_dict() | changes, dict(old.times_us)
     for key in changes:
-        check_label(key, "the attribute's name")
+        check_line(key, "the attribute's name")
         times[key] = times_us[key] if times_us else max(now_us(), times.get(key, 0) + 1)
     values = {key: value for key, value in values.items() if value is not None}
     limits.ATTRS_PER_DOCUMENT.check(len(values))

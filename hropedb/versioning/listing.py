@@ -14,7 +14,7 @@ from operator import attrgetter
 from typing import Any, TypeAlias, get_args
 
 from hropedb.errors import InvalidInputError
-from hropedb.protocol.checks import check_label, check_position
+from hropedb.protocol.checks import check_line, check_position
 from hropedb.protocol.service import DocEntry, Order, Page
 from hropedb.storage import log
 from hropedb.storage.backend import Reader
@@ -67,7 +67,7 @@ class Listing:
     def page(self, order: Order, cursor: str | None, first_pages: FirstPages) -> Page[DocEntry]:
         if order not in get_args(Order):
             raise InvalidInputError(f"order is 'name', 'updated' or '-updated', not {order!r}")
-        after = check_label(cursor or "", "the cursor")
+        after = check_line(cursor or "", "the cursor")
         docs = self._by_name(after) if order == "name" else self._by_time(order, after, first_pages)
         entries = [
             DocEntry(

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from hropedb.errors import InvalidInputError
 from hropedb.protocol.checks import (
-    check_label,
+    check_line,
     check_name,
     check_page_size,
     check_position,
@@ -40,8 +40,8 @@ def _documents(
     prefix: str, also_doc: str, cursor: str | None, limit: int
 ) -> Callable[[Reader], Page[Document]]:
     """Checks the arguments of a page by name, and returns what reads it."""
-    scope = Scope(check_label(prefix, "the prefix"), also_doc)
-    after, size = check_label(cursor or "", "the cursor"), check_page_size(limit)
+    scope = Scope(check_line(prefix, "the prefix"), also_doc)
+    after, size = check_line(cursor or "", "the cursor"), check_page_size(limit)
 
     def read(reader: Reader) -> Page[Document]:
         found = scope.documents(reader, after, size)
@@ -100,7 +100,7 @@ class MetadataReads:
     ) -> Page[DocEntry]:
         from hropedb.versioning.listing import Listing
 
-        scope = Scope(check_label(prefix, "the prefix"), also_doc)
+        scope = Scope(check_line(prefix, "the prefix"), also_doc)
         asked = scope, where, deleted, check_page_size(limit)
         if order == "updated":
             self.backend.settle_log()
@@ -144,7 +144,7 @@ class MetadataReads:
     def refs(
         self, doc: str, cursor: str | None, limit: int, is_tag: bool | None = None
     ) -> Page[Ref]:
-        asked = is_tag, check_label(cursor or "", "the cursor"), check_page_size(limit)
+        asked = is_tag, check_line(cursor or "", "the cursor"), check_page_size(limit)
         return self.read_transaction(lambda view: self._ref_lists.page(view, doc, *asked))
 
     def log(self, at: At, cursor: str | None = None, limit: int = 100) -> Page[Record]:
@@ -168,7 +168,7 @@ class MetadataReads:
     def changes(
         self, prefix: str = "", after: int | None = None, limit: int = 100, attrs: bool = False
     ) -> Changes:
-        check_label(prefix, "the prefix")
+        check_line(prefix, "the prefix")
         self.backend.settle_log()
         if after is None:
             return Changes([], self.backend.read(lambda reader: reader.last_position()))

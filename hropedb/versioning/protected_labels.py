@@ -2,7 +2,7 @@
 
 from hropedb import limits
 from hropedb.errors import AccessError
-from hropedb.protocol.checks import check_label, check_ref_name
+from hropedb.protocol.checks import check_line, check_ref_name
 from hropedb.protocol.operations import Caller
 from hropedb.storage import paging
 from hropedb.storage.backend import Reader, Space, Writer
@@ -25,7 +25,7 @@ def load(reader: Reader) -> dict[str, list[str]]:
 
 
 def protect(writer: Writer, name: str, prefix: str, is_protected: bool) -> None:
-    others = set(_prefixes(writer, check_ref_name(name))) - {check_label(prefix, "the prefix")}
+    others = set(_prefixes(writer, check_ref_name(name))) - {check_line(prefix, "the prefix")}
     prefixes = sorted(others | {prefix} if is_protected else others)
     limits.PREFIXES_PER_PROTECTED_LABEL.check(len(prefixes))
     if is_protected:

@@ -5,7 +5,7 @@ from datetime import timedelta
 from hashlib import sha256
 
 from hropedb.errors import InvalidInputError
-from hropedb.protocol.checks import check_count, check_label
+from hropedb.protocol.checks import check_count, check_line
 from hropedb.protocol.service import Retention
 from hropedb.storage import paging
 from hropedb.storage.backend import Reader, Space, Writer
@@ -29,7 +29,7 @@ def load_rules(reader: Reader) -> dict[str, Retention]:
 
 
 def check_rule(prefix: str, rule: Retention) -> None:
-    check_label(prefix, "the prefix")
+    check_line(prefix, "the prefix")
     if rule.keep_last is not None:
         check_count(rule.keep_last, "keep_last", 1)
     for name in ("max_age", "max_idle", "undo_window"):

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from hropedb.errors import InvalidInputError
-from hropedb.protocol.checks import check_label, check_name
+from hropedb.protocol.checks import check_line, check_name
 from hropedb.storage.backend import Reader
 from hropedb.storage.records import Document
 
@@ -20,7 +20,7 @@ class Scope(NamedTuple):
     @staticmethod
     def of_segments(prefix: str) -> "Scope":
         """`a/b/` is all below `a/b`, and `a/b` is that document too."""
-        if not check_label(prefix, "the prefix").strip("/"):
+        if not check_line(prefix, "the prefix").strip("/"):
             raise InvalidInputError("the prefix is empty, and so would take in every document")
         name = check_name(prefix.removesuffix("/"), "the prefix")
         return Scope(name + "/", "" if prefix.endswith("/") else name)

@@ -9,7 +9,7 @@ from hropedb import forking, limits
 from hropedb.errors import InvalidInputError
 from hropedb.protocol.checks import (
     check_count,
-    check_label,
+    check_line,
     check_name,
     check_page_size,
 )
@@ -132,7 +132,7 @@ class Store(MetadataReads):
     ) -> Page[Hit]:
         from hropedb.versioning.grep.pages import search_page
 
-        scope, size = Scope(check_label(prefix, "the prefix"), also_doc), check_page_size(limit)
+        scope, size = Scope(check_line(prefix, "the prefix"), also_doc), check_page_size(limit)
         findings = self._searches.of(wanted.pattern, wanted.regex, wanted.ignore_case)
         return self.read_transaction(
             lambda v: search_page(v, findings, wanted, scope, cursor, size)
@@ -228,7 +228,7 @@ class Store(MetadataReads):
         wanted = content if like is None else like
         if wanted is None or (like is not None and content is not None):
             raise InvalidInputError("give either `content` or `like`")
-        check_label(prefix, "the prefix")
+        check_line(prefix, "the prefix")
         self.backend.settle_log()
         found = self._heads.match(self.read_transaction, wanted, prefix)
         if also_doc:
@@ -244,7 +244,7 @@ class Store(MetadataReads):
     def erase(
         self, prefix: str, dry_run: bool = False, cursor: str | None = None, limit: int = 1000
     ) -> Page[str]:
-        scope, after = Scope.of_segments(prefix), check_label(cursor or "", "the cursor")
+        scope, after = Scope.of_segments(prefix), check_line(cursor or "", "the cursor")
         names = erasing.erase(self.backend, scope, after, check_page_size(limit), dry_run)
         if len(names) == limit:
             return Page(names, names[-1])
@@ -265,8 +265,8 @@ class Store(MetadataReads):
 
         if query.doc is not None:
             check_name(query.doc)
-        check_label(query.prefix, "the prefix")
-        check_label(query.author or "", "the author")
+        check_line(query.prefix, "the prefix")
+        check_line(query.author or "", "the author")
         search = Search(**query._asdict(), cursor=cursor, limit=check_page_size(limit))
         found, following = self._catalog.search(search)
 
@@ -295,7 +295,7 @@ class Store(MetadataReads):
     def stats(self, prefix: str = "") -> Stats:
         from hropedb.versioning.inspection import stats
 
-        return stats(self.backend, check_label(prefix, "the prefix"))
+        return stats(self.backend, check_line(prefix, "the prefix"))
 
     def verify(self) -> VerifyReport:
         from hropedb.versioning.inspection import verify

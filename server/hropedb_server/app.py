@@ -18,8 +18,8 @@ from hropedb.errors import NotFoundError
 from hropedb.protocol.wire import MSGPACK, Json
 from hropedb_server.http import schemas
 from hropedb_server.http.call import Call
-from hropedb_server.http.problems import problem_response
 from hropedb_server.http.routing import Endpoint
+from hropedb_server.problems import problem_response
 from hropedb_server.settings import Settings
 from hropedb_server.worker import Worker
 

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 from hropedb import limits
 from hropedb.versioning.store import open_store
 from hropedb_server.auth.authenticator import Authenticator
+from hropedb_server.background.commits import Commits
+from hropedb_server.background.thread_pool import ThreadPool
 from hropedb_server.background.upkeep import Upkeep
-from hropedb_server.http.commits import Commits
-from hropedb_server.http.thread_pool import ThreadPool
 from hropedb_server.settings import Settings
 
 if TYPE_CHECKING:

@@ -11,12 +11,23 @@ from tests.engines.servers import llama_server
 from tests.release import outputs
 
 LISTING = Path(__file__).with_name("surface.txt")
-MODULES = ["", ".aio", ".export", ".integrations.fsspec", ".integrations.langgraph"]
+MODULES = [
+    "",
+    ".aio",
+    ".export",
+    ".integrations.fsspec",
+    ".integrations.langgraph",
+    ".integrations.langchain",
+    ".integrations.openai_agents",
+]
 MADE_BY_USERS = {
     "Engine",
     "FileFormat",
     "HropeFileSystem",
+    "HropeChatMessageHistory",
     "HropeSaver",
+    "HropeSession",
+    "HropeStore",
     "OnlinePlanner",
     "Rope",
     "Template",

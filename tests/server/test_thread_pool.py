@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from hropedb import UnavailableError
-from hropedb_server.http.thread_pool import ThreadPool
+from hropedb_server.background.thread_pool import ThreadPool
 
 PATIENCE_SECONDS = 60
 

@@ -88,8 +88,9 @@ class MarkOptimizer:
             kind = f"{draft.cache} {min(seen[at], 2)} {draft.has_history}"
             bets.append((points[at].key, kind, points[at].tokens - paid))
             paid = points[at].tokens
-            again = prefixes[at] if seen[at] > 1 else None
-            if seen[at] if writes_all else self._odds.pays(kind, again, rules.read_price, lifetime):
+            repeated = prefixes[at] if seen[at] > 1 else None
+            terms = kind, repeated, rules.read_price, lifetime
+            if seen[at] if writes_all else self._odds.pays(*terms):
                 longest = at
         marks = [at for at in (read, *candidates) if 0 <= at <= max(read, longest)]
         cuts.made.update(at for at in marks if points[at].cut is not None)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any, NoReturn, TypeVar
 
 import psycopg
-from psycopg import sql
+from psycopg import abc, sql
 from psycopg.adapt import Transformer
 
 from hropedb import forking
@@ -42,7 +42,7 @@ class Connection(psycopg.Connection[tuple[Any, ...]]):
         return {}
 
     @forking.lazy
-    def decoder(self) -> Transformer:
+    def decoder(self) -> abc.Transformer:
         """With no context, since it would keep this connection alive. Text is always UTF-8."""
         return Transformer()
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from hropedb import limits
 from hropedb.errors import InvalidInputError, LimitError
-from hropedb.protocol.checks import check_count, check_label
+from hropedb.protocol.checks import check_count, check_line
 from hropedb.protocol.lines import Grep, Hit
 from hropedb.protocol.service import Page
 from hropedb.protocol.trees import is_tree
@@ -45,7 +45,7 @@ class Position(NamedTuple):
         with suppress(ValueError, TypeError, RecursionError):
             *names, line = position = Position._make(json.loads(urlsafe_b64decode(cursor)))
             check_count(line, "the line")
-            "".join(names).encode()  # type: ignore[arg-type]
+            "".join(names).encode()
             return position
         raise InvalidInputError("that cursor is not one of this search")
 
@@ -54,7 +54,7 @@ def search_page(
     view: View, findings: Findings, grep: Grep, scope: Scope, cursor: str | None, limit: int
 ) -> Page[Hit]:
     limits.CONTEXT_LINES.check(check_count(grep.context, "context"))
-    check_label(grep.role or "", "the role")
+    check_line(grep.role or "", "the role")
     hits, deadline = list[Hit](), time.monotonic() + PAGE_SECONDS
     start, size = Position.of(cursor), 0
     for hit, following in _Search(view, findings, grep).steps(scope, start):

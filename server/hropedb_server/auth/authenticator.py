@@ -11,8 +11,8 @@ from hropedb.errors import AccessError
 from hropedb.storage.backend import Backend, Reader
 from hropedb_server.auth import tokens
 from hropedb_server.auth.tokens import ANYONE, Token
-from hropedb_server.http.problems import with_status
-from hropedb_server.http.thread_pool import ThreadPool
+from hropedb_server.background.thread_pool import ThreadPool
+from hropedb_server.problems import with_status
 from hropedb_server.settings import Settings, is_loopback
 
 FRESH_SECONDS = 0.1

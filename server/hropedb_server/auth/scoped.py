@@ -9,7 +9,7 @@ from typing import Any
 from hropedb import limits
 from hropedb.errors import AccessError
 from hropedb.protocol import operations as ops
-from hropedb.protocol.checks import check_label, check_name
+from hropedb.protocol.checks import check_line, check_name
 from hropedb.protocol.codec import bind
 from hropedb.protocol.declarations import Right, fields_of
 from hropedb.protocol.service import (
@@ -101,7 +101,7 @@ class Scoped:
         The store's prefixes are plain strings, and `team1` there would take in `team10`.
         """
         below = self._token.prefix + "/"
-        if check_label(prefix, "the prefix").startswith(below) or not self._token.prefix:
+        if check_line(prefix, "the prefix").startswith(below) or not self._token.prefix:
             return prefix, False
         if not self._token.prefix.startswith(prefix):
             raise self._token.outside(prefix)

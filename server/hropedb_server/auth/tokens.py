@@ -6,7 +6,7 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from hropedb.errors import AccessError, InvalidInputError, NotFoundError
-from hropedb.protocol.checks import check_label, check_name, check_ref_name
+from hropedb.protocol.checks import check_line, check_name, check_ref_name
 from hropedb.protocol.declarations import Right
 from hropedb.storage import paging
 from hropedb.storage.backend import Backend, Reader, Space, Writer
@@ -87,7 +87,7 @@ def create(
         prefix = check_name(prefix.removesuffix("/"), "the prefix")
     secret = f"hrope_{secrets.token_urlsafe(32)}"
     key = digest(secret)
-    token = Token(key.hex()[:16], check_label(name, "the name"), rights, prefix, now_us())
+    token = Token(key.hex()[:16], check_line(name, "the name"), rights, prefix, now_us())
     token = token._replace(labels=sorted(set(map(check_ref_name, labels))))
 
     def work(writer: Writer) -> None:
@@ -101,7 +101,7 @@ def create(
 
 def revoke(backend: Backend, id_or_secret: str) -> Token:
     """The record stays, so that revoking a store's last token does not open it to anyone."""
-    hashed = digest(check_label(id_or_secret, "the token"))
+    hashed = digest(check_line(id_or_secret, "the token"))
 
     def work(writer: Writer) -> Token:
         for key, token in _by_key(writer).items():

@@ -11,7 +11,7 @@ from hropedb.versioning.store import Store
 from hropedb_server import logs, metrics
 from hropedb_server.background import heap
 from hropedb_server.background.gc_process import GcProcess
-from hropedb_server.http.thread_pool import ThreadPool
+from hropedb_server.background.thread_pool import ThreadPool
 from hropedb_server.settings import Settings
 
 _WATCH_SECONDS = 0.2

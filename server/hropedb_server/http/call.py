@@ -22,8 +22,8 @@ from hropedb.sdk.database import Database
 from hropedb.storage.records import Record
 from hropedb_server.auth.scoped import Scoped
 from hropedb_server.auth.tokens import Token
-from hropedb_server.http.problems import with_status
-from hropedb_server.http.thread_pool import busy
+from hropedb_server.background.thread_pool import busy
+from hropedb_server.problems import with_status
 from hropedb_server.worker import Worker
 
 T = TypeVar("T")

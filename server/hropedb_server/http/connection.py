@@ -10,7 +10,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from hropedb import limits
 from hropedb.errors import HropeError, InvalidInputError
 from hropedb.protocol import wire
-from hropedb_server.http import problems
+from hropedb_server import problems
 from hropedb_server.http.call import ARRIVED
 
 

@@ -11,7 +11,7 @@ from hropedb.engines.connection import StillRunningError
 from hropedb.gateway.relay import Answer
 from hropedb.gateway.response_owners import UnknownResponseError
 from hropedb_server.http.call import disconnection
-from hropedb_server.http.problems import with_status
+from hropedb_server.problems import with_status
 
 
 class RelayedResponse(Response):

@@ -29,11 +29,10 @@ from hropedb.errors import HropeError, InvalidInputError, MergeConflictError, Un
 from hropedb.protocol.checks import check_name
 from hropedb.protocol.declarations import Right
 from hropedb.protocol.validation import validate
-from hropedb_server import logs, metrics
-from hropedb_server.http import problems
+from hropedb_server import logs, metrics, problems
+from hropedb_server.background.thread_pool import busy
 from hropedb_server.http.call import Call
-from hropedb_server.http.problems import problem_response, with_status
-from hropedb_server.http.thread_pool import busy
+from hropedb_server.problems import problem_response, with_status
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -37,7 +37,9 @@ T = TypeVar("T")
 Items = Annotated[list[T], Field(fail_fast=True)]
 """A list whose check stops at the first fault, since a million faults would fill memory."""
 # Pydantic 2.12 has the same for a dict in its core, but not yet in `Field`.
-_FAIL_FAST = GetPydanticSchema(lambda source, handler: handler(source) | {"fail_fast": True})
+_FAIL_FAST = GetPydanticSchema(
+    lambda source, handler: cast("Any", handler(source)) | {"fail_fast": True}
+)
 ByName = Annotated[dict[str, T], _FAIL_FAST]
 
 _CODES = [code for code in ERRORS if code != "sync_conflict"]  # which only a client raises

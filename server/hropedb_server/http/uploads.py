@@ -15,7 +15,7 @@ from hropedb.rope.tree import RopeTree
 from hropedb.storage.upload import STEP_BYTES, Upload
 from hropedb.versioning.commit import STAGED_FROM_LENGTH
 from hropedb_server.http.call import Call
-from hropedb_server.http.problems import with_status
+from hropedb_server.problems import with_status
 
 MEDIA_TYPES: dict[Kind, str] = {
     "text": "text/plain; charset=utf-8",

@@ -9,8 +9,8 @@ from hropedb.protocol import operations as ops
 from hropedb.sdk.chat import popped_message
 from hropedb_server.http import schemas
 from hropedb_server.http.call import Call
-from hropedb_server.http.problems import with_status
 from hropedb_server.http.routing import Routes
+from hropedb_server.problems import with_status
 from hropedb_server.routes.writes import (
     CONDITIONS,
     OnBranch,

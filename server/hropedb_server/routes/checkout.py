@@ -17,12 +17,12 @@ from hropedb.protocol.times import decode_time
 from hropedb.rope.content import Unit
 from hropedb.storage.records import Record
 from hropedb.versioning.streaming import CHUNK_BYTES
+from hropedb_server.background.thread_pool import ThreadPool
 from hropedb_server.http import schemas
 from hropedb_server.http.call import IF_NONE_MATCH, Call, disconnection
-from hropedb_server.http.problems import problem, with_status
 from hropedb_server.http.routing import Routes
-from hropedb_server.http.thread_pool import ThreadPool
 from hropedb_server.http.uploads import MEDIA_TYPES
+from hropedb_server.problems import problem, with_status
 
 routes = Routes("Documents")
 

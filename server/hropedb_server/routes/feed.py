@@ -15,8 +15,8 @@ from hropedb.protocol.validation import parse_json
 from hropedb.storage import log
 from hropedb_server.http import schemas
 from hropedb_server.http.call import Call
-from hropedb_server.http.problems import problem
 from hropedb_server.http.routing import Routes
+from hropedb_server.problems import problem
 
 routes = Routes("Changes")
 

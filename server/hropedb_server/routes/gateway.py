@@ -22,9 +22,9 @@ from hropedb.gateway.preparation import SMALL_BODY_BYTES
 from hropedb.protocol.checks import check_name
 from hropedb.protocol.validation import parse_json, parse_msgpack
 from hropedb_server.http.call import Call
-from hropedb_server.http.problems import problem, with_status
 from hropedb_server.http.relayed_response import RelayedResponse
 from hropedb_server.http.routing import Routes
+from hropedb_server.problems import problem, with_status
 
 routes = Routes("Gateway")
 

@@ -22,9 +22,9 @@ from hropedb.storage.records import Record
 from hropedb.versioning.commit import check_operations, kind_of_whole, note_kind
 from hropedb_server.http import schemas
 from hropedb_server.http.call import Call
-from hropedb_server.http.problems import with_status
 from hropedb_server.http.routing import Routes
 from hropedb_server.http.uploads import MEDIA_TYPES, Pieces, Uploads, raw_body
+from hropedb_server.problems import with_status
 
 routes = Routes("Writes")
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from hropedb.storage.records import Record
 from hropedb.versioning.commit import Committer, Request
 from hropedb_server import metrics
-from hropedb_server.http.thread_pool import ThreadPool
+from hropedb_server.background.thread_pool import ThreadPool
 
 _PARALLEL_WRITERS = 12
 
