@@ -16,6 +16,12 @@ from tests.backends.http import serving
 
 FILES = {
     "a.txt": "one\ntwo\n",
+    "chat.jsonl": '{"role": "user", "content": "Hi"}\n',
+    "log.jsonl": "".join(
+        json.dumps({"messages": [{"role": "system", "content": f"At {n}:00. " + "Be kind. " * 99}]})
+        + "\n"
+        for n in range(9)
+    ),
     "site/index.md": "Hello\n",
     "requests.jsonl": '{"id": "q1", "chunks": ["a", "b"], "question": "Why?"}\n'
     '{"id": "q2", "chunks": ["b", "a"], "question": "How?"}\n',
@@ -49,6 +55,22 @@ pull copy
 plan requests.jsonl
 export requests.jsonl --format openai --model m -o batch.jsonl
 export-branches a --format openai --model m -o branches.jsonl
+blame a
+show a
+revert a main
+grep two
+label a production
+label a
+put chat chat.jsonl
+chat turns chat
+chat tree chat
+chat clear chat
+tree save files site
+tree restore files restored
+tree status files site
+tree log files
+explain log.jsonl
+erase web --dry-run
 rm web/index.md
 retention a --keep-last 9
 retention
@@ -68,7 +90,7 @@ fork a draft
 run requests.jsonl --engine {url} --max-tokens 1 --compare
 warm a --engine {url} --budget 4000
 """
-KEYED_BY_USERS = {"meta", "snapshots"}
+KEYED_BY_USERS = {"meta", "snapshots", "attrs", "message"}
 
 
 @contextmanager
@@ -100,9 +122,10 @@ def json_keys(commands, **known):
             with redirect_stdout(io.TextIOWrapper(io.BytesIO())) as out, suppress(SystemExit):
                 main(["--store", "store", *words, "--json"])
             out.flush()
+            assert out.buffer.getvalue(), f"{line} printed nothing"
             printed = json.loads(out.buffer.getvalue())
             known |= printed if isinstance(printed, dict) else {}
-            name = " ".join(words[: 2 if words[0] == "token" else 1])
+            name = " ".join(words[: 2 if words[0] in ("token", "chat", "tree") else 1])
             yield from (f"hropedb {name} --json key {path}" for path in keys(printed))
 
 

@@ -10,6 +10,7 @@ from hropedb.gateway.recording.holdout import compare
 from hropedb.gateway.recording.reading import StoredRecordings, computed
 from hropedb.protocol.checks import check_count
 from hropedb.protocol.times import decode_time
+from hropedb.traffic.explain import explain
 from hropedb_server.http import schemas
 from hropedb_server.http.call import Call
 from hropedb_server.http.routing import Routes
@@ -77,8 +78,6 @@ def get_exchange(call: Call, query: ExchangeQuery) -> object:
 @routes.add("GET", "/v1/traffic/explain", "read", answers=dict[str, Any], is_slow=True)
 def explain_traffic(call: Call, query: ExplainQuery) -> object:
     """Why the recorded requests missed the cache, as `explain --recorded --json` prints it."""
-    from hropedb.traffic.explain import explain
-
     limits.REQUESTS_PER_HTTP_PLAN.check(check_count(query.limit, "limit", 1))
     recordings = _recordings(call, query.prefix)
     listed = recordings.latest(query.prefix, *_times(query), query.limit + 1)
