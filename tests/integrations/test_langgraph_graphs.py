@@ -95,6 +95,6 @@ def test_two_runs_that_append_to_one_transcript_part_ways(embedded):
 def test_agent_conversations_take_less_disk_than_the_best_saver_in_sqlite(folder):
     """All 5,308 messages must fit in 12.8 MB. A part shares less, so it is the harder test."""
     conversations = corpus.transcripts(needs.data(langgraph_disk.TRANSCRIPTS))[::11]
-    share = sum(len(chat["messages"]) for chat in conversations) / langgraph_disk.MESSAGES
-    _, compacted, _ = langgraph_disk.in_hropedb(folder, conversations)
-    assert compacted < langgraph_disk.MOST_BYTES * share
+    share = sum(len(chat["messages"]) for chat in conversations) / 5308
+    _, compacted = langgraph_disk.in_hropedb(folder, conversations)
+    assert compacted < 12_800_000 * share
