@@ -16,7 +16,7 @@ from sqlalchemy import Connection, select
 from hropedb.catalog import tables
 from hropedb.catalog.rows import Rows, SnapshotRow
 from hropedb.errors import CorruptionError
-from hropedb.storage import log, paging
+from hropedb.storage import failover, log, paging
 from hropedb.storage.backend import Backend, Reader
 from hropedb.storage.paging import PAGE_SIZE
 from hropedb.storage.records import Document, Move, Ref, pack
@@ -51,6 +51,7 @@ class Progress(NamedTuple):
         return (
             self.store == log.identity(reader)
             and log.floor(reader) <= self.position <= reader.last_position()
+            and not failover.was_skipped(reader, self.position)
             and _mark_at(reader, self.position) in (None, self.mark)
         )
 

@@ -107,6 +107,7 @@ def test_everything_excludes_every_other_write(one, other, stopped, start, waits
 
 def test_the_log_never_passes_an_entry_that_commits_late(one, other, stopped, start, waits_for):
     backend = other._service.backend
+    assert list(one.changes()) == []  # a store's first use of its log makes a commit of its own
     with stopped(lambda: one.put("early", "x")) as process:
         other.put("late", "x")
         assert backend.read(lambda reader: reader.changes(0, 10)) == []

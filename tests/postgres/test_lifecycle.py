@@ -97,10 +97,14 @@ def test_no_error_shows_the_password(url, form, caplog):
 
 
 def test_a_missing_driver_is_named(url):
-    code = "import sys, hropedb; sys.modules['psycopg'] = None; hropedb.connect(sys.argv[1])"
-    run = subprocess.run([sys.executable, "-c", code, url], capture_output=True, text=True)
-    assert "UnavailableError" in run.stderr
-    assert "postgresql extra" in run.stderr
+    code = (
+        "import sys, hropedb; sys.modules['psycopg'] = None\n"
+        "try: hropedb.connect(sys.argv[1])\n"
+        "except hropedb.UnavailableError as error: print(error)"
+    )
+    assert "postgresql extra" in subprocess.check_output(
+        [sys.executable, "-c", code, url], text=True
+    )
 
 
 def test_backup_names_what_to_use(one, tmp_path):
