@@ -34,7 +34,7 @@ def test_compact_and_backup(cli, cli_for):
 def test_verify_names_the_damage_and_fails(cli, folder):
     content = random.Random(0).randbytes(300)
     snapshot = cli.put("doc", content)["id"]
-    data = folder / "data.journal"
+    data = folder / "data.mdb"
     data.write_bytes(data.read_bytes().replace(content, content[::-1]))
     status, out, err = cli.run("verify")
     assert status == 1

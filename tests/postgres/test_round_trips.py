@@ -106,6 +106,7 @@ def test_a_long_log_is_read_ahead(db, proxy):
     with db.transaction() as tx:
         for _ in range(500):
             tx.append("doc", "x")
+    db._service.packer.wait()  # whose trips would be counted too
     main = db.branch("doc")
     assert trips(proxy, lambda: list(main.log())) < 30
     assert trips(proxy, db.stats) < 40
@@ -122,6 +123,7 @@ def test_a_swap_whose_answer_is_lost_lands_once(db, proxy, key):
 @pytest.mark.parametrize("key", [None, "key"])
 def test_a_transaction_whose_answer_is_lost_is_not_sent_again(one, db, proxy, key):
     one.create("doc", "a")
+    list(db.changes())  # a connection's first use of the log takes a trip of its own
     proxy.cut_at_trip = proxy.trips + 3  # locks and reads, the root, the commit
     with pytest.raises(hropedb.UnavailableError, match="may have landed"):
         db.append("doc", "b", idempotency_key=key)
