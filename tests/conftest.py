@@ -25,7 +25,7 @@ SLOW = (
     *("server/test_serve.py", "storage/test_disk", "storage/test_work", "catalog/test_following"),
     *("rope/test_rope", "rope/test_tiny_nodes", "planner/test_traces", "planner/test_methods"),
     *("sync/test_economy", "sync/test_over_http", "sync/test_faults"),
-    "integrations/test_langgraph_graphs",
+    *("integrations/test_langgraph_graphs", "release/test_surface"),
     "behaviour/test_chat.py::test_real_transcripts",
     "behaviour/test_documents.py::test_large_content",
     "cli/test_documents.py::test_a_read_imports_nothing_heavy",

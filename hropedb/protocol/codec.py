@@ -9,9 +9,9 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple, get_args, get_origin
 
-from hropedb.errors import InvalidInputError
+from hropedb import limits
 from hropedb.protocol import wire
-from hropedb.protocol.checks import check_name, make_note, meta_text
+from hropedb.protocol.checks import check_name, check_text, make_note, meta_text
 from hropedb.protocol.declarations import (
     REQUIRED,
     Field,
@@ -75,9 +75,7 @@ def _decode_edits(edits: list[Any]) -> Edits:
 
 def _check_str(name: str, value: Any) -> str:
     """A URL would turn anything into a string."""
-    if not isinstance(value, str):
-        raise InvalidInputError(f"the {name} must be a str, not {type(value).__name__}")
-    return value
+    return check_text(value, f"the {name}", limits.BODY_BYTES)
 
 
 _CONTENT = Codec(wire.encode_content, wire.decode_content)
