@@ -7,8 +7,8 @@ A range of names has no such order of its own. A few snapshots are simply sorted
 many gets postings, on the first search for it, and the catalog keeps them up from then on.
 """
 
-import os
 import re
+from itertools import takewhile
 from typing import Any, NamedTuple, TypeAlias
 
 from sqlalchemy import BigInteger, ColumnElement, Connection, Select, exists, literal, select
@@ -155,7 +155,8 @@ class Search:
             if first == last:
                 doc = first
             else:
-                shared = os.path.commonprefix([first, last])  # noqa: RUF071 (names are not paths)
+                same = takewhile(lambda pair: pair[0] == pair[1], zip(first, last, strict=False))
+                shared = first[: sum(1 for _ in same)]
                 indexes.append(self._by_prefix(connection, shared))
         for column, table, name in (("doc", documents, doc), ("author", authors, self._author)):
             if name is not None:

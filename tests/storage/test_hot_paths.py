@@ -136,7 +136,7 @@ def test_a_request_that_extends_an_earlier_one_costs_its_difference(
     embedded, monkeypatch, size, name
 ):
     histories = [[prose(size, seed=session)] for session in range(3)]
-    look_ups = counting(monkeypatch, Nodes, "_without_stored")
+    look_ups = counting(monkeypatch, Nodes, "without_stored")
     for number in range(18):
         history = histories[number % 3]
         history.append(prose(700, seed=100 + number))
