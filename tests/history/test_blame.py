@@ -44,7 +44,7 @@ def test_every_line_is_traced_through_edits_and_merges(embedded, seed):
             assert [line.snapshot for line in branch.blame(start, stop)] == expected[start:stop]
 
 
-def git_blame(folder, versions):
+def git_blame(folder, versions, *flags):
     """For each line of the last version, the number of the version that git blames."""
     script = b"".join(
         b"commit refs/heads/main\ncommitter a <a> %d +0000\ndata 0\nM 644 inline f\ndata %d\n%b\n"
@@ -53,15 +53,21 @@ def git_blame(folder, versions):
     )
     subprocess.run(["git", "init", "--quiet", "--bare", folder], check=True)
     subprocess.run(["git", "-C", folder, "fast-import", "--quiet"], input=script, check=True)
-    out = subprocess.check_output(["git", "-C", folder, "blame", "--line-porcelain", "main", "f"])
+    blame = ["git", "-C", folder, "blame", *flags, "--line-porcelain", "main", "f"]
+    out = subprocess.check_output(blame)
     return [int(n.split()[1]) - 1 for n in out.split(b"\n") if n.startswith(b"committer-time ")]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["art-of-command-line", "commonmark-spec"])
-def test_real_histories_agree_with_git(embedded, tmp_path, name):
+@pytest.mark.parametrize(
+    ("name", "flags"), [("art-of-command-line", ()), ("commonmark-spec", ("--minimal",))]
+)
+def test_real_histories_agree_with_git(embedded, tmp_path, name, flags):
+    """One version of the spec moves 340 lines, which git's default takes for 3,400 new ones."""
     versions = list(corpus.versions(needs.data(f"histories/{name}.tar.xz")))
     numbers = {embedded.put("a", version).id: n for n, version in enumerate(versions)}
-    pairs = zip(embedded.checkout("a").blame(), git_blame(tmp_path / "git", versions), strict=True)
+    pairs = zip(
+        embedded.checkout("a").blame(), git_blame(tmp_path / "git", versions, *flags), strict=True
+    )
     agreed = [numbers[line.snapshot] == theirs for line, theirs in pairs if line.text.strip()]
     assert sum(agreed) >= 0.95 * len(agreed)
