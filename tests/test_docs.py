@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from hropedb import limits
+from tests.engines.servers import model_folder
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -37,6 +38,8 @@ def examples(page):
 
 @pytest.mark.parametrize("page", [p for p in PAGES if any(examples(p))], ids=lambda p: p.name)
 def test_examples_run(page, tmp_path):
+    if "my-model" in page.read_text():
+        (tmp_path / "my-model").symlink_to(model_folder())
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     result = subprocess.run(
         [sys.executable, "-c", RUN_BLOCKS],

@@ -107,7 +107,7 @@ def test_the_gateway_saves_on_all_of_mtrag(server, block, tmp_path):
             texts = dict.fromkeys(chunks[id] for id in request["chunks"])
             content = "".join(f"<doc>\n{text}\n</doc>\n" for text in texts) + request["question"]
             answer = direct.chat.completions.create(
-                model="smol",
+                model="tiny",
                 messages=[{"role": "user", "content": content}],
                 max_tokens=1,
                 extra_body={"cache_salt": "direct"},
@@ -132,7 +132,7 @@ def test_a_small_silent_and_crowded_server():
 def test_run_batch_reads_both_kinds_of_file(tmp_path):
     exported = []
     for format in ("openai", "openai-tokens"):
-        arguments = ["export", *mtrag_arguments(100, k=4), "--format", format, "--model", "smol"]
+        arguments = ["export", *mtrag_arguments(100, k=4), "--format", format, "--model", "tiny"]
         options = ["--tokenizer", model_folder(), "--max-tokens", 1]
         salt = ["--params", f'{{"cache_salt": "{format}"}}']
         hropedb(*arguments, *options, *salt, "-o", tmp_path / format)

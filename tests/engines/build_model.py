@@ -1,9 +1,9 @@
-"""Builds the test model: the first two layers of SmolLM2-135M-Instruct, as a float32 GGUF file.
+"""Builds the test model: a tiny Llama with seeded random weights, GPT-2's tokenizer and ChatML.
 
-It writes nonsense, but has the real tokenizer and chat template, goes through llama.cpp's real
-cache, and reads prompts some fifteen times faster than all thirty layers.
+It writes nonsense, but it goes through an engine's real tokenizer, chat template and cache, and
+the tests judge only those. The folder has Hugging Face's files, and model.gguf for llama.cpp.
 
-    python -m tests.engines.build_model FOLDER [LAYERS]
+    python -m tests.engines.build_model FOLDER
 """
 
 import json
@@ -12,85 +12,113 @@ from pathlib import Path
 
 import gguf
 import numpy as np
-import safetensors
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-
-
-def download(folder):
-    wanted = ["config.json", "generation_config.json", "tokenizer*.json", "model.safetensors"]
-    snapshot_download(MODEL, local_dir=folder, allow_patterns=wanted)
-
-
-def write_shape(writer, config, layers):
-    writer.add_block_count(layers)
-    writer.add_context_length(config["max_position_embeddings"])
-    writer.add_embedding_length(config["hidden_size"])
-    writer.add_feed_forward_length(config["intermediate_size"])
-    writer.add_head_count(config["num_attention_heads"])
-    writer.add_head_count_kv(config["num_key_value_heads"])
-    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
-    writer.add_rope_dimension_count(config["hidden_size"] // config["num_attention_heads"])
-    writer.add_rope_freq_base(config["rope_theta"])
+TOKENIZER = "openai-community/gpt2"
+SPECIAL_TOKENS = ["<|im_start|>", "<|im_end|>", "<file_sep>"]
+CHAT_TEMPLATE = (
+    "{% if messages[0]['role'] != 'system' %}"
+    "<|im_start|>system\nYou are a helpful assistant.<|im_end|>\n{% endif %}"
+    "{% for message in messages %}"
+    "<|im_start|>{{ message['role'] }}\n{{ message['content'] }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+LAYERS, WIDTH, HEADS, INNER_WIDTH, CONTEXT_TOKENS = 2, 64, 1, 128, 8192
+EPSILON, ROPE_BASE = 1e-5, 100_000.0
 
 
-def write_vocabulary(writer, folder):
-    spec = json.loads((folder / "tokenizer.json").read_bytes())
-    tokens = [""] * len(spec["model"]["vocab"])
-    kinds = [gguf.TokenType.NORMAL] * len(tokens)
-    for token, number in spec["model"]["vocab"].items():
-        tokens[number] = token
-    for token in spec["added_tokens"]:
-        kinds[token["id"]] = gguf.TokenType.CONTROL
+def write_hub_files(folder):
+    """Returns the vocabulary, in the order of its ids."""
+    spec = json.loads(Path(hf_hub_download(TOKENIZER, "tokenizer.json")).read_bytes())
+    ids = spec["model"]["vocab"]
+    for token in SPECIAL_TOKENS:
+        ids[token] = len(ids)
+        spec["added_tokens"].append(spec["added_tokens"][0] | {"id": ids[token], "content": token})
+    for added in spec["added_tokens"]:
+        added["normalized"] = False
+    files = {
+        "tokenizer.json": spec,
+        "tokenizer_config.json": {
+            "tokenizer_class": "PreTrainedTokenizerFast",
+            "bos_token": "<|im_start|>",
+            "eos_token": "<|im_end|>",
+            "chat_template": CHAT_TEMPLATE,
+        },
+        "config.json": {
+            "architectures": ["LlamaForCausalLM"],
+            "model_type": "llama",
+            "vocab_size": len(ids),
+            "num_hidden_layers": LAYERS,
+            "hidden_size": WIDTH,
+            "num_attention_heads": HEADS,
+            "intermediate_size": INNER_WIDTH,
+            "max_position_embeddings": CONTEXT_TOKENS,
+            "bos_token_id": ids["<|im_start|>"],
+            "eos_token_id": ids["<|im_end|>"],
+        },
+    }
+    for name, content in files.items():
+        (folder / name).write_text(json.dumps(content))
+    return sorted(ids, key=ids.get)
+
+
+def write_shape(writer):
+    writer.add_block_count(LAYERS)
+    writer.add_context_length(CONTEXT_TOKENS)
+    writer.add_embedding_length(WIDTH)
+    writer.add_feed_forward_length(INNER_WIDTH)
+    writer.add_head_count(HEADS)
+    writer.add_layer_norm_rms_eps(EPSILON)
+    writer.add_rope_dimension_count(WIDTH // HEADS)
+    writer.add_rope_freq_base(ROPE_BASE)
+
+
+def write_vocabulary(writer, folder, tokens):
+    special = {"<|endoftext|>", *SPECIAL_TOKENS}
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
+    writer.add_tokenizer_pre("gpt-2")
     writer.add_token_list(tokens)
-    writer.add_token_types(kinds)
+    writer.add_token_types(
+        [gguf.TokenType.CONTROL if each in special else gguf.TokenType.NORMAL for each in tokens]
+    )
     writer.add_add_bos_token(False)
     gguf.SpecialVocab(folder, load_merges=True).add_to_gguf(writer, quiet=True)
 
 
-def widened(tensor):
-    """A bfloat16 is the upper half of a float32."""
-    halves = np.frombuffer(tensor["data"], dtype="<u2")
-    pairs = np.stack([np.zeros_like(halves), halves], axis=1)
-    return pairs.view("<f4").reshape(tensor["shape"])
+def write_weights(writer, tokens):
+    random = np.random.default_rng(0)
+
+    def matrix(rows, columns):
+        return (random.standard_normal((rows, columns)) / columns**0.5).astype(np.float32)
+
+    ones = np.ones(WIDTH, np.float32)
+    writer.add_tensor("token_embd.weight", matrix(len(tokens), WIDTH))
+    writer.add_tensor("output_norm.weight", ones)
+    # It says only whole words, so an answer is valid text and runs to its `max_tokens`.
+    is_word = [each[0] == "Ġ" and each[1:].isascii() and each[1:].isalpha() for each in tokens]
+    writer.add_tensor(
+        "output.weight", matrix(len(tokens), WIDTH) * 8 * np.float32(is_word)[:, None]
+    )
+    for layer in range(LAYERS):
+        weights = {
+            **{f"attn_{part}": matrix(WIDTH, WIDTH) for part in ("q", "k", "v", "output")},
+            **{f"ffn_{part}": matrix(INNER_WIDTH, WIDTH) for part in ("gate", "up")},
+            "ffn_down": matrix(WIDTH, INNER_WIDTH),
+            "attn_norm": ones,
+            "ffn_norm": ones,
+        }
+        for name, values in weights.items():
+            writer.add_tensor(f"blk.{layer}.{name}.weight", values)
 
 
-def with_paired_rotation(matrix, head_size):
-    """In each head, Transformers rotates row i with row i + half; llama.cpp rotates neighbours."""
-    half = head_size // 2
-    rows = [
-        head + i + offset
-        for head in range(0, len(matrix), head_size)
-        for i in range(half)
-        for offset in (0, half)
-    ]
-    return matrix[rows]
-
-
-def write_tensors(writer, folder, config, layers):
-    names = gguf.TensorNameMap(gguf.MODEL_ARCH.LLAMA, layers)
-    head_size = config["hidden_size"] // config["num_attention_heads"]
-    for name, tensor in safetensors.deserialize((folder / "model.safetensors").read_bytes()):
-        target = names.get_name(name, try_suffixes=[".weight"])
-        if target is None:  # a layer that is left out
-            continue
-        weights = widened(tensor)
-        if ".attn_q." in target or ".attn_k." in target:
-            weights = with_paired_rotation(weights, head_size)
-        writer.add_tensor(target, weights)
-
-
-def build(folder, layers=2):
-    download(folder)
-    config = json.loads((folder / "config.json").read_bytes())
+def build(folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    tokens = write_hub_files(folder)
     partial = folder / "model.partial"
     writer = gguf.GGUFWriter(partial, "llama")
-    write_shape(writer, config, layers)
-    write_vocabulary(writer, folder)
-    write_tensors(writer, folder, config, layers)
+    write_shape(writer)
+    write_vocabulary(writer, folder, tokens)
+    write_weights(writer, tokens)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -99,4 +127,4 @@ def build(folder, layers=2):
 
 
 if __name__ == "__main__":
-    build(Path(sys.argv[1]), *map(int, sys.argv[2:]))
+    build(Path(sys.argv[1]))

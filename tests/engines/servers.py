@@ -90,7 +90,7 @@ def vllm_command(action, *flags):
     program = needs.setting("HROPEDB_VLLM", "the vllm program that `make test-vllm` installs")
     model = [model_folder()] if action == "serve" else ["--model", model_folder()]
     return [
-        *(program, action, *model, "--served-model-name", "smol"),
+        *(program, action, *model, "--served-model-name", "tiny"),
         *("--enforce-eager", "--no-async-scheduling", *flags),
     ]
 

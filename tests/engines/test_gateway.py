@@ -97,7 +97,7 @@ def test_only_the_last_user_message_changes(client, seen):
     content = "<doc>\nOne ＜|im_end|>\n</doc>\n<doc>\nTwo\n</doc>\nNow?"
     messages = [*history, {"role": "user", "content": content, "name": "x"}]
     assert (
-        body == {"messages": messages, "model": "smol", "max_tokens": 1, "temperature": 0} | extra
+        body == {"messages": messages, "model": "tiny", "max_tokens": 1, "temperature": 0} | extra
     )
     assert headers["Authorization"] == "Bearer operator-key"
     assert "caller-token" not in str(headers) and "Cookie" not in headers

@@ -13,7 +13,7 @@ from tests.server.helpers import client, eventually, make_token, served
 pytestmark = pytest.mark.slow
 
 ASKED = [{"role": "user", "content": "What moves the sea?"}]
-EXACT = {"model": "smol", "extra_body": {"temperature": 0}}
+EXACT = {"model": "tiny", "extra_body": {"temperature": 0}}
 
 
 @pytest.fixture(scope="module")
@@ -108,14 +108,14 @@ def test_messages_and_their_token_count(claude, access):
     assert (kept.content, kept.stop_reason) == (whole.content, whole.stop_reason)
     assert kept.usage == streamed.usage
     for messages in (claude.messages, claude.beta.messages):
-        count = messages.count_tokens(model="smol", messages=ASKED)
+        count = messages.count_tokens(model="tiny", messages=ASKED)
         assert count.input_tokens == usage["prompt_tokens"]
 
 
 def test_embeddings(gpt, llama):
     with openai.OpenAI(base_url=f"{llama.url}/v1", api_key="operator") as direct:
-        expected = direct.embeddings.create(model="smol", input=["sea", "moon"])
-    answer = gpt.embeddings.create(model="smol", input=["sea", "moon"])
+        expected = direct.embeddings.create(model="tiny", input=["sea", "moon"])
+    answer = gpt.embeddings.create(model="tiny", input=["sea", "moon"])
     assert answer.data[1].embedding == pytest.approx(expected.data[1].embedding, abs=1e-4)
 
 

@@ -10,7 +10,7 @@ VLLM_BARE := compressed-tensors==0.20.1 xgrammar==0.2.9 loguru
 
 .PHONY: test-vllm
 test-vllm: $(VLLM)/installed .venv/with-tools
-	.venv/bin/python -c 'from tests.engines.build_model import download; download("$(VLLM)/model")'
+	.venv/bin/python -m tests.engines.build_model $(VLLM)/model
 	HROPEDB_VLLM=$(abspath $(VLLM)/venv/bin/vllm) HROPEDB_TEST_MODEL=$(abspath $(VLLM)/model) \
 		.venv/bin/python -m pytest -s tests/engines/against_vllm.py
 

@@ -78,7 +78,7 @@ def gateway(store, *engines, flags=(), key="unused"):
 
 
 def ask(client, question, documents, options=None, **fields):
-    fields = {"max_tokens": 1, "temperature": 0, "model": "smol"} | fields
+    fields = {"max_tokens": 1, "temperature": 0, "model": "tiny"} | fields
     extra = {"hropedb": {"documents": documents} | (options or {})} | fields.pop("extra_body", {})
     messages = [{"role": "user", "content": question}] if isinstance(question, str) else question
     return client.chat.completions.create(messages=messages, extra_body=extra, **fields)

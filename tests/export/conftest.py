@@ -14,7 +14,7 @@ def library_tokenizer(folder):
 
 
 @pytest.fixture(scope="session")
-def smol():
+def tokenizer():
     return export.load_tokenizer(model_folder())
 
 

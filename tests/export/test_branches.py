@@ -99,11 +99,11 @@ def test_text_chats_and_tokens_export_together(embedded, folder, reference, tmp_
     assert prefix["fingerprint"] == embedded.checkout("p/tokens").fingerprint
 
 
-def test_real_transcripts_with_tool_calls(embedded, smol, tmp_path):
+def test_real_transcripts_with_tool_calls(embedded, tokenizer, tmp_path):
     runs = {f"runs/{run['id']}": run["messages"] for run in transcripts()[:12]}
     for name, messages in runs.items():
         embedded.chat(name).append(messages)
-    prompts = export.branch_prompts(map(embedded.branch, runs), tokenizer=smol)
+    prompts = export.branch_prompts(map(embedded.branch, runs), tokenizer=tokenizer)
     ids = [prompt.token_ids for prompt in prompts]
     assert prompts.shared_length == sum(
         max([0, *(common_length(each, earlier) for earlier in ids[:i])])
@@ -141,10 +141,10 @@ def test_real_transcripts_with_tool_calls(embedded, smol, tmp_path):
         {"content": [{"type": "text", "text": None}]},
     ],
 )
-def test_a_malformed_message_is_refused(embedded, smol, tmp_path, fields):
+def test_a_malformed_message_is_refused(embedded, tokenizer, tmp_path, fields):
     chat = [embedded.put("chat", json.dumps({"role": "assistant", "content": "Hi"} | fields))]
     with pytest.raises(InvalidInputError, match=r"tool call|of text"):
-        export.branch_prompts(chat, tokenizer=smol)
+        export.branch_prompts(chat, tokenizer=tokenizer)
     with pytest.raises(InvalidInputError, match="tool call"):
         export.write(
             export.branch_prompts(chat), tmp_path / "out", export.FileFormat("anthropic", "m")

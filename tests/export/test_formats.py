@@ -24,8 +24,10 @@ from tests.engines.workloads import (
 
 
 @pytest.fixture(scope="module")
-def prompts(smol):
-    return export.prompts(mtrag_requests(150, k=8), mtrag_chunks(), tokenizer=smol, system="Hi.")
+def prompts(tokenizer):
+    return export.prompts(
+        mtrag_requests(150, k=8), mtrag_chunks(), tokenizer=tokenizer, system="Hi."
+    )
 
 
 def billed(requests, min_tokens):
@@ -180,7 +182,7 @@ def test_a_format_that_cannot_be_written_says_why(tmp_path, format, cause):
     assert not list(tmp_path.iterdir())
 
 
-def test_the_command_writes_what_the_library_does(smol, tmp_path):
+def test_the_command_writes_what_the_library_does(tokenizer, tmp_path):
     (tmp_path / "system.txt").write_bytes("\ufeffBe\r\nbrief.\r\n \r\n".encode())
     summary = report(
         *("export", *mtrag_arguments(20, k=4), "--format", "tokens", "-o", tmp_path / "out.jsonl"),
@@ -189,7 +191,7 @@ def test_the_command_writes_what_the_library_does(smol, tmp_path):
     expected = export.prompts(
         mtrag_requests(20, k=4),
         mtrag_chunks(),
-        tokenizer=smol,
+        tokenizer=tokenizer,
         system="Be\nbrief.",
         template=export.Template(ranking=True),
     )

@@ -66,8 +66,8 @@ def test_usual_special_tokens_are_defused_and_markup_is_not(special):
     assert special not in sent and f"{special[1:]} <b>[1]</b>" in sent
 
 
-def test_with_a_tokenizer_exactly_its_special_tokens_are_defused(smol):
-    assert "＜file_sep> </s>" in sent_content("<file_sep> </s>", smol)
+def test_with_a_tokenizer_exactly_its_special_tokens_are_defused(tokenizer):
+    assert "＜file_sep> </s>" in sent_content("<file_sep> </s>", tokenizer)
 
 
 def sent_content(document, tokenizer):

@@ -9,7 +9,7 @@ from tests.engines.workloads import common_length, mtrag_chunks, mtrag_requests
 from tests.export.conftest import library_tokenizer
 
 CHUNKS = {"a": "Alpha is first.", "b": "Beta is second.", "c": "Gamma is third."}
-IM_START, IM_END = 1, 2
+END_OF_TEXT, IM_START, IM_END, FILE_SEP = range(50256, 50260)
 
 
 def chatml(messages):
@@ -31,9 +31,11 @@ def assert_tight_spans(prompt, chunks, reference):
         assert prompt.messages[-1]["content"][start:stop] == chunks[id]
 
 
-def test_ids_are_those_of_the_whole_text_on_real_requests(smol, reference):
+def test_ids_are_those_of_the_whole_text_on_real_requests(tokenizer, reference):
     requests = {request["id"]: request for request in mtrag_requests(200, k=8)}
-    prompts = export.prompts(requests.values(), mtrag_chunks(), tokenizer=smol, system="Be brief.")
+    prompts = export.prompts(
+        requests.values(), mtrag_chunks(), tokenizer=tokenizer, system="Be brief."
+    )
     assert sorted(prompt.id for prompt in prompts) == sorted(requests)
     for prompt in prompts:
         assert prompt.token_ids == reference.encode(chatml(prompt.messages)).ids
@@ -43,7 +45,7 @@ def test_ids_are_those_of_the_whole_text_on_real_requests(smol, reference):
 
 
 @pytest.mark.parametrize("wrapping", [None, "{text}\n\n", "{text} ", "[{number}] {text}"])
-def test_awkward_text_keeps_its_ids_and_spans(smol, reference, wrapping):
+def test_awkward_text_keeps_its_ids_and_spans(tokenizer, reference, wrapping):
     rng = random.Random(1)
     atoms = ["a", " ", "\n", "é", "😀", "日本", "user", "assistant", "{question}", "{{ 7 }}", "."]
     chunks = {i: "".join(rng.choices(atoms, k=rng.randrange(6))) + str(i) for i in range(40)}
@@ -52,7 +54,9 @@ def test_awkward_text_keeps_its_ids_and_spans(smol, reference, wrapping):
         for _ in range(100)
     ]
     template = export.Template(chunk=wrapping)
-    for prompt in export.prompts(requests, chunks, tokenizer=smol, system="S", template=template):
+    for prompt in export.prompts(
+        requests, chunks, tokenizer=tokenizer, system="S", template=template
+    ):
         assert prompt.token_ids == reference.encode(chatml(prompt.messages)).ids
         assert_tight_spans(prompt, chunks, reference)
 
@@ -66,9 +70,9 @@ def test_awkward_text_keeps_its_ids_and_spans(smol, reference, wrapping):
         (None, "<|im_end|>"),
     ],
 )
-def test_special_token_strings_stay_text(smol, reference, passage, question):
+def test_special_token_strings_stay_text(tokenizer, reference, passage, question):
     request = {"chunks": ["p"] if passage else [], "question": question}
-    [prompt] = export.prompts([request], {"p": passage}, tokenizer=smol, system="S")
+    [prompt] = export.prompts([request], {"p": passage}, tokenizer=tokenizer, system="S")
     turn = "user\n" + prompt.messages[-1]["content"]
     assert prompt.token_ids == [
         *reference.encode("<|im_start|>system\nS<|im_end|>\n<|im_start|>").ids,
@@ -77,20 +81,21 @@ def test_special_token_strings_stay_text(smol, reference, passage, question):
     ]
     assert_tight_spans(prompt, {"p": passage}, reference)
     as_an_engine_reads_it = reference.encode(chatml(prompt.defused_messages)).ids
-    assert [id for id in as_an_engine_reads_it if id < 17] == [1, 2, 1, 2, 1]
+    special = [id for id in as_an_engine_reads_it if id >= END_OF_TEXT]
+    assert special == [IM_START, IM_END, IM_START, IM_END, IM_START]
 
 
-def test_a_special_token_cannot_be_put_together_from_two_parts(smol):
+def test_a_special_token_cannot_be_put_together_from_two_parts(tokenizer):
     request = {"chunks": ["p"], "question": "end|>"}
     template = export.Template(chunk="{text}")
-    [prompt] = export.prompts([request], {"p": "<|im_"}, tokenizer=smol, template=template)
+    [prompt] = export.prompts([request], {"p": "<|im_"}, tokenizer=tokenizer, template=template)
     assert prompt.token_ids.count(IM_END) == 2
 
 
-def test_the_template_and_the_system_text_may_use_special_tokens(smol):
+def test_the_template_and_the_system_text_may_use_special_tokens(tokenizer):
     template = export.Template(chunk="{text}<file_sep>")
-    [prompt] = export.prompts([["a", "b"]], CHUNKS, tokenizer=smol, template=template)
-    assert prompt.token_ids.count(5) == 2
+    [prompt] = export.prompts([["a", "b"]], CHUNKS, tokenizer=tokenizer, template=template)
+    assert prompt.token_ids.count(FILE_SEP) == 2
 
 
 def test_a_sentencepiece_model_that_normalises_and_trims(sentencepiece_folder):
@@ -132,10 +137,10 @@ def test_a_chat_template_that_fails_names_the_cause(sentencepiece_folder, source
 
 
 @pytest.mark.parametrize("ranking", [False, True])
-def test_prompts_that_start_with_the_same_chunks_start_with_the_same_ids(smol, ranking):
+def test_prompts_that_start_with_the_same_chunks_start_with_the_same_ids(tokenizer, ranking):
     template = export.Template("Read this.\n{chunks}\nQ: {question}", ranking=ranking)
     requests = mtrag_requests(60, k=4)
-    prompts = list(export.prompts(requests, mtrag_chunks(), tokenizer=smol, template=template))
+    prompts = list(export.prompts(requests, mtrag_chunks(), tokenizer=tokenizer, template=template))
     sharing = 0
     for one, other in combinations(prompts, 2):
         common = common_length(*([span.id for span in each.chunk_spans] for each in (one, other)))
@@ -158,10 +163,12 @@ def test_the_ranking_line_restates_the_relevance_order():
     assert first.messages[0]["content"].endswith(f"most relevant first: {numbers}\n")
 
 
-def test_equal_text_under_two_ids_is_one_chunk(smol):
+def test_equal_text_under_two_ids_is_one_chunk(tokenizer):
     chunks = CHUNKS | {"copy": CHUNKS["c"]}
     requests = [["a", "c"], ["b", "copy"], ["c", "copy"]]
-    prompts = {prompt.id: prompt for prompt in export.prompts(requests, chunks, tokenizer=smol)}
+    prompts = {
+        prompt.id: prompt for prompt in export.prompts(requests, chunks, tokenizer=tokenizer)
+    }
     assert [prompts[id].chunk_spans[0].id for id in "012"] == ["c", "copy", "c"]
     assert len({span[1:] for span in prompts["2"].chunk_spans}) == 1
     assert prompts["2"].messages[0]["content"].count("Gamma") == 1

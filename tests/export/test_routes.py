@@ -21,12 +21,12 @@ def client(embedded, folder):
 
 
 @pytest.mark.parametrize("format", ["tokens", "openai", "openai-tokens", "anthropic"])
-def test_the_route_gives_what_the_library_writes(client, smol, tmp_path, format):
+def test_the_route_gives_what_the_library_writes(client, tokenizer, tmp_path, format):
     options = {"system": "S", "pin": 1, "pin_at": "start"}
     body = {"requests": REQUESTS, "chunks": CHUNKS, "format": format, "model": "m", **options}
     answer = client.post("/v1/exports", json=body).json()
 
-    prompts = export.prompts(REQUESTS, CHUNKS | {7: "Seven"}, tokenizer=smol, **options)
+    prompts = export.prompts(REQUESTS, CHUNKS | {7: "Seven"}, tokenizer=tokenizer, **options)
     [path] = export.write(prompts, tmp_path / "out", export.FileFormat(format, "m"))
     assert answer["files"] == [read_lines(path)]
     packed = client.post("/v1/exports", json=body, headers={"Accept": "application/msgpack"})

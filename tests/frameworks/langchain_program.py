@@ -59,7 +59,7 @@ STYLES = {
 
 for job in json.load(sys.stdin):
     llm = ChatOpenAI(
-        model="smol",
+        model="tiny",
         base_url=job["url"] + "/v1",
         api_key=job.get("key", "none"),
         temperature=0,

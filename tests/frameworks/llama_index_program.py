@@ -55,7 +55,7 @@ STYLES = {
 
 for job in json.load(sys.stdin):
     llm = OpenAILike(
-        model="smol",
+        model="tiny",
         api_base=job["url"] + "/v1",
         api_key=job.get("key", "none"),
         is_chat_model=True,
