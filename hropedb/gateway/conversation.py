@@ -7,7 +7,7 @@ user that open with the same words count as branches of one.
 """
 
 from collections.abc import Callable, Mapping
-from hashlib import blake2b
+from hashlib import sha256
 from itertools import groupby
 from operator import attrgetter
 
@@ -30,8 +30,11 @@ _HEX_DIGITS = frozenset("0123456789abcdef")
 
 def digest(*values: str) -> str:
     """32 hex digits that stand for a sequence of strings, the same in every process."""
-    data = "".join([f"{len(value)}:{value}" for value in values]).encode(errors="surrogatepass")
-    return blake2b(data, digest_size=16).hexdigest()
+    hasher = sha256()
+    for value in values:
+        hasher.update(b"%d:" % len(value))
+        hasher.update(value.encode(errors="surrogatepass"))
+    return hasher.hexdigest()[:32]
 
 
 def session_of(request: Request, headers: Mapping[str, str]) -> str | None:

@@ -75,7 +75,7 @@ def serialise(body: Json) -> bytes:
     """Compact JSON, with the keys in their order. NaN is an `InvalidInputError`."""
     with suppress(ValueError):
         content = to_json(body)  # in a quarter of the time that `json` takes
-        if b"NaN" not in content and b"Infinity" not in content:
+        if content == to_json(body, inf_nan_mode="null"):
             return content
     try:
         text = json.dumps(body, separators=(",", ":"), ensure_ascii=False, allow_nan=False)

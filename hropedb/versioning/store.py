@@ -33,6 +33,7 @@ from hropedb.rope.content import Edit, Flat
 from hropedb.rope.tree import RopeTree
 from hropedb.storage import open_backend
 from hropedb.storage.backend import Backend
+from hropedb.storage.nodes import Nodes
 from hropedb.storage.packer import Packer
 from hropedb.storage.paths import user_path
 from hropedb.storage.records import Record
@@ -58,6 +59,9 @@ def _whole_blocks(length: int, block_size: int) -> int:
     return length - length % check_count(block_size, "block_size", 1)
 
 
+_TRAFFIC_CACHE_BYTES = 24 << 20
+
+
 class Store(MetadataReads):
     """Thread-safe. Whatever a plain read does not need is imported on first use."""
 
@@ -74,6 +78,17 @@ class Store(MetadataReads):
         from hropedb.versioning.commit import Committer
 
         return Committer(self.backend, self.nodes, self.packer)
+
+    @forking.lazy
+    def traffic_committer(self) -> "Committer":
+        """For a gateway's requests, which are mostly made of stored nodes.
+
+        It reads none back, which would double the cost, and its caches are its own, so that it
+        evicts nothing that readers use.
+        """
+        from hropedb.versioning.commit import Committer
+
+        return Committer(self.backend, Nodes(_TRAFFIC_CACHE_BYTES, repairs=False), self.packer)
 
     @forking.lazy
     def _catalog(self) -> "Catalog":

@@ -3,7 +3,7 @@
 import marshal
 from dataclasses import dataclass
 from functools import cached_property
-from hashlib import blake2b
+from hashlib import sha256
 from itertools import dropwhile, pairwise
 from typing import Any
 
@@ -15,7 +15,7 @@ _SIGNATURES = ("signature", "data", "encrypted_content")
 _ROUTERS_THINKING = ("thinking_blocks", "reasoning_details")  # in Chat Completions' messages
 
 
-@dataclass(slots=True)
+@dataclass
 class Message:
     """The text of a message. `key` stands for it and, past the system prompt, for earlier turns."""
 
@@ -28,6 +28,10 @@ class Message:
     """No answer follows it, so the engine is not known to have seen it."""
     sent: str | None = None
     """Its text as it will be sent, once an optimiser has settled that."""
+
+    @cached_property
+    def text_digest(self) -> str:
+        return digest(self.text)
 
 
 class Draft:
@@ -83,17 +87,17 @@ class Draft:
         for part in self.original.parts:
             if part.kind == "text":
                 grouped.setdefault((part.role, part.turn), []).append(part)
-        messages, chain = [], blake2b(self._owner.encode(), digest_size=16)
+        messages, chain = [], sha256(self._owner.encode())
         for (role, turn), parts in grouped.items():
             texts = [part.text for part in parts]
             if is_prompt := parts[0].section == "system":
-                hasher = blake2b(self.conversation.encode(), digest_size=16)
+                hasher = sha256(self.conversation.encode())
             else:
                 hasher = chain if role in ("user", "assistant") else chain.copy()
             hasher.update(packed([role, texts]))
             text = texts[0] if len(parts) == 1 else _joined(parts, texts)
-            is_new = turn > self.last_answer
-            messages.append(Message(role, parts, text, hasher.hexdigest(), is_prompt, is_new))
+            key, is_new = hasher.hexdigest()[:32], turn > self.last_answer
+            messages.append(Message(role, parts, text, key, is_prompt, is_new))
         return messages
 
     @cached_property

@@ -12,21 +12,25 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from hropedb.errors import NotFoundError
 from hropedb.gateway.conversation import digest
 from hropedb.gateway.optimize.context_limit import ContextLimit
 from hropedb.gateway.optimize.corpus import Corpus
 from hropedb.gateway.optimize.draft import Draft, Message
+from hropedb.gateway.outgoing import serialise
 from hropedb.gateway.recording.exchange import document_name
 from hropedb.limits import HISTORY_IDLE_DAYS
 from hropedb.protocol import operations as ops
-from hropedb.protocol.service import At, Retention, Service
+from hropedb.protocol.service import At, Retention
 from hropedb.storage.bounded_cache import BoundedCache
 from hropedb.storage.records import Note
 from hropedb.traffic.passages import Passages, question_of
 from hropedb.versioning.retention import RECORDING_AUTHOR
+
+if TYPE_CHECKING:
+    from hropedb.versioning.store import Store
 
 UNRECORDED_PREFIX = ".gateway/history/"
 """Where the text lies without `--record`. With it, it lies among its end user's recordings."""
@@ -55,7 +59,7 @@ class _Turn(NamedTuple):
 
 class HistoryOptimizer:
     def __init__(
-        self, store: Service, corpus: Corpus, limit: ContextLimit, record: str | None
+        self, store: "Store", corpus: Corpus, limit: ContextLimit, record: str | None
     ) -> None:
         self._store, self._corpus, self._limit = store, corpus, limit
         self._prefix = record or UNRECORDED_PREFIX
@@ -128,7 +132,7 @@ class HistoryOptimizer:
 
     def _variant(self, prompts: list[Message], question: Message) -> str:
         """Tells apart the requests of one turn that were given different passages."""
-        return digest(*(message.key for message in prompts), question.text)
+        return digest(*(message.key for message in prompts), question.text_digest)
 
     def _earlier(self, draft: Draft, turns: list[_Turn], prompts: list[Message]) -> _Kept | None:
         if len(turns) < 2:
@@ -148,7 +152,7 @@ class HistoryOptimizer:
         for place, (came, went) in kept.texts.items():
             message = places[place]
             has_passages = not message.is_system_prompt and self._corpus.find(message)
-            if len(message.parts) > 1 or (has_passages and came != digest(message.text)):
+            if len(message.parts) > 1 or (has_passages and came != message.text_digest):
                 return False
             texts[message.parts[0].path] = went
             growth += len(went) - len(message.text)
@@ -164,11 +168,12 @@ class HistoryOptimizer:
         for place, found in sources.items():
             if place not in kept.texts:
                 message = places[place]
-                kept.texts[place] = [digest(message.text), message.sent or message.text]
+                kept.texts[place] = [message.text_digest, message.sent or message.text]
                 kept.held += map(_name, _items(message, found))
         if kept.texts:
-            content, note = json.dumps(vars(kept)), Note(RECORDING_AUTHOR, None, None)
-            self._store.commit([ops.Write(doc, "main", note=note, content=content)])
+            content, note = serialise(vars(kept)), Note(RECORDING_AUTHOR, None, None)
+            write = ops.Write(doc, "main", note=note, content=content, kind="text")
+            self._store.traffic_committer.commit([write], None)
 
     def _read(self, doc: str) -> _Kept | None:
         """Never cached, so that what is erased is gone."""
@@ -202,7 +207,7 @@ def _extended(kept: _Kept, places: dict[str, Message], sources: dict[str, Passag
         if place in kept.texts and (moved := new_passages(place)):
             text = f"{_framed(moved, places[place].text, found)}\n\n{text}"
     if last in sources or text != question.text:
-        kept.texts[last] = [digest(question.text), text]
+        kept.texts[last] = [question.text_digest, text]
     return kept
 
 

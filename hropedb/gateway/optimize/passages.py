@@ -1,7 +1,7 @@
 """`--optimize passages`: orders a new message's passages to extend a prefix that is cached."""
 
 from collections.abc import Sequence
-from hashlib import blake2b
+from hashlib import sha256
 from itertools import accumulate, takewhile
 
 from hropedb.export.prompt import estimate_tokens
@@ -73,7 +73,7 @@ def _all_before(message: Message, draft: Draft) -> str:
     path = message.parts[0].path
     before = takewhile(lambda part: part.path != path, draft.request.parts)
     values = [part.text if isinstance(part.value, str) else part.value for part in before]
-    return blake2b(packed([message.role, values]), digest_size=16).hexdigest()
+    return sha256(packed([message.role, values])).hexdigest()
 
 
 def _permuted(message: Message, layout: Layout) -> list[str]:

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
-from hashlib import blake2b
+from hashlib import sha256
 from typing import Any, NamedTuple
 
 from hropedb.gateway.conversation import digest
@@ -69,7 +69,7 @@ class ToolOptimizer:
             draft.change("tools", (field,), sent)
 
     def _describe(self, tool: Json) -> _Tool:
-        spelled = blake2b(data := packed(tool), digest_size=16).digest()
+        spelled = sha256(data := packed(tool)).digest()
         if described := self._described.get(spelled):
             return described
         kind = tool.get("type")

@@ -14,16 +14,13 @@ from hropedb.gateway.recording.exchange import Facts, document_name, to_content,
 from hropedb.gateway.upstream import Reply
 from hropedb.limits import RECORDING_QUEUE_BYTES
 from hropedb.protocol.operations import Write
-from hropedb.storage.nodes import Nodes
 from hropedb.traffic.request import api_of_url, user_of
-from hropedb.versioning.commit import Committer
 from hropedb.versioning.store import Store
 
 _log = logging.getLogger(__name__)
 
 _GATHER_SECONDS = 0.05  # between commits, so that a busy gateway's exchanges share one
 _BATCH_BYTES = 1 << 20  # a commit holds up a folder's other writers
-_NODE_CACHE_BYTES = 24 << 20
 _OVERHEAD_BYTES = 4096  # of the objects around an exchange
 _FLUSH_SECONDS = 60
 
@@ -81,10 +78,7 @@ class Recorder:
     """Holds at most `recording_queue_bytes` of exchanges, open or waiting, and drops more."""
 
     def __init__(self, store: Store, prefix: str) -> None:
-        # Requests are mostly made of stored nodes, and reading each back would double the cost.
-        # Caches of its own also keep recordings from evicting what the server's readers use.
-        nodes = Nodes(_NODE_CACHE_BYTES, repairs=False)
-        self._committer = Committer(store.backend, nodes, store.packer)
+        self._committer = store.traffic_committer
         self._prefix = prefix
         self._queue: SimpleQueue[Recording | None] = SimpleQueue()
         self._held_bytes = 0
