@@ -21,7 +21,7 @@ from hropedb.errors import (
 )
 from hropedb.protocol.lines import Hit
 from hropedb.protocol.operations import Span
-from hropedb.protocol.service import GcReport, Match, Problem, Retention, Stats, VerifyReport
+from hropedb.protocol.service import GcReport, Match, Problem, Quota, Retention, Stats, VerifyReport
 from hropedb.protocol.trees import FileChange, FileInfo
 from hropedb.rope.content import Edit
 from hropedb.rope.value import Rope
@@ -75,6 +75,7 @@ __all__ = [
     "Prefix",
     "PrefixTree",
     "Problem",
+    "Quota",
     "Retention",
     "Rope",
     "Snapshot",

@@ -94,6 +94,7 @@ class Database(Mirror[hropedb.Database], Awaitable["Database"]):
     push = write(hropedb.Database.push)
     pull = write(hropedb.Database.pull)
     import_folder = write(hropedb.Database.import_folder)
+    set_quota = write(hropedb.Database.set_quota)
     set_retention = write(hropedb.Database.set_retention)
 
     branch = query(hropedb.Database.branch)
@@ -111,6 +112,7 @@ class Database(Mirror[hropedb.Database], Awaitable["Database"]):
     protected_labels = query(hropedb.Database.protected_labels)
     attrs = query(hropedb.Database.attrs)
     retention = query(hropedb.Database.retention)
+    quotas = query(hropedb.Database.quotas)
     stats = query(hropedb.Database.stats)
     verify = query(hropedb.Database.verify)
     gc = query(hropedb.Database.gc)

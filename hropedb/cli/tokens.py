@@ -8,7 +8,7 @@ import click
 
 from hropedb.cli.connection import store_is_server, store_location
 from hropedb.cli.output import json_flag, print_json, print_table
-from hropedb.cli.parameters import one_of
+from hropedb.cli.parameters import flag, one_of
 from hropedb.errors import InvalidInputError
 from hropedb.protocol.times import to_datetime
 
@@ -19,6 +19,13 @@ if TYPE_CHECKING:
 commands = click.Group()
 
 _Rights = Literal["read", "write", "admin"]
+_max_rate = click.option(
+    "--max-rate",
+    type=float,
+    metavar="N",
+    help="The most requests a second that each server takes from it, such as 50 or 0.5.",
+)
+_which = click.argument("which", metavar="ID", help="The token's id, or the token itself.")
 
 
 @commands.group()
@@ -41,6 +48,7 @@ def _described(token: "Token") -> dict[str, Any]:
     return {f: getattr(token, f) for f in ("id", "name", "rights", "prefix")} | {
         "created": created,
         "labels": list(token.labels),
+        "max_rate": token.max_rate,
     }
 
 
@@ -61,13 +69,21 @@ def _described(token: "Token") -> dict[str, Any]:
     multiple=True,
     help="A label that it may move, even if protected, whatever its rights. Repeatable.",
 )
+@_max_rate
 @json_flag
-def create(rights: _Rights, prefix: str, name: str, labels: tuple[str, ...], json: bool) -> None:
+def create(
+    rights: _Rights,
+    prefix: str,
+    name: str,
+    labels: tuple[str, ...],
+    max_rate: float | None,
+    json: bool,
+) -> None:
     """Print a new token, which can't be shown again. From now on the server asks for one."""
     from hropedb_server.auth import tokens
 
     with _backend(create=True) as backend:
-        made, secret = tokens.create(backend, rights, prefix, name, labels)
+        made, secret = tokens.create(backend, rights, prefix, name, labels, max_rate)
     if json:
         print_json(_described(made) | {"token": secret})
     else:
@@ -85,12 +101,36 @@ def list_tokens(json: bool) -> None:
     if json:
         print_json(rows)
     else:
-        header = "id", "name", "rights", "prefix", "created", "labels"
-        print_table(header, [[*(r | {"labels": " ".join(r["labels"])}).values()] for r in rows])
+        for row in rows:
+            row |= {"labels": " ".join(row["labels"]), "max_rate": f"{row['max_rate'] or '-'}"}
+        header = "id", "name", "rights", "prefix", "created", "labels", "max rate"
+        print_table(header, [list(row.values()) for row in rows])
 
 
 @token.command()
-@click.argument("which", metavar="ID", help="Its id, or the token itself.")
+@_which
+@_max_rate
+@flag("--clear", help="Remove the cap.")
+@json_flag
+def limit(which: str, max_rate: float | None, clear: bool, json: bool) -> None:
+    """Cap a token's request rate, on running servers too."""
+    from hropedb_server.auth import tokens
+
+    if clear == (max_rate is not None):
+        raise click.UsageError("give either --max-rate or --clear")
+    with _backend() as backend:
+        changed = tokens.set_rate(backend, which, max_rate)
+    if json:
+        print_json(_described(changed))
+    else:
+        print(
+            f"{changed.id} "
+            + ("has no cap" if clear else f"may make {max_rate:g} requests a second")
+        )
+
+
+@token.command()
+@_which
 @json_flag
 def revoke(which: str, json: bool) -> None:
     """Make a token useless, on running servers too."""

@@ -117,6 +117,41 @@ def retention(
     )
 
 
+def _size(text: str) -> int:
+    from pydantic import ByteSize, TypeAdapter
+
+    try:
+        return int(TypeAdapter(ByteSize).validate_python(text))
+    except ValueError:
+        raise ValueError(f"{text!r} is not a size such as 50000, 200MB or 1.5GiB") from None
+
+
+@commands.command()
+@click.option(
+    "--prefix",
+    default="",
+    show_default=False,
+    help="Cap this document and those below it, such as users/17. The default is the whole store.",
+)
+@click.option("--max-bytes", type=_size, metavar="SIZE", help="The cap, such as 200MB or 1.5GiB.")
+@flag("--clear", help="Remove the prefix's quota.")
+@json_flag
+def quota(prefix: str, max_bytes: int | None, clear: bool, json: bool) -> None:
+    """List the caps on stored bytes, or set that of a name prefix."""
+    if clear and max_bytes is not None:
+        raise click.UsageError("give either --max-bytes or --clear")
+    with open_store() as db, progress("Counting", None):
+        if clear or max_bytes is not None:
+            db.set_quota(prefix, max_bytes=max_bytes)
+        below = prefix and prefix.removesuffix("/") + "/"
+        quotas = {name: each for name, each in db.quotas().items() if f"{name}/".startswith(below)}
+    if json:
+        print_json(quotas)
+        return
+    rows = ([name or "(all)", each.max_bytes, each.used_bytes] for name, each in quotas.items())
+    print_table(["prefix", "max bytes", "used bytes"], rows)
+
+
 @commands.command()
 @json_flag
 def compact(json: bool) -> None:

@@ -160,6 +160,16 @@ class Retention:
 
 
 @dataclass(frozen=True)
+class Quota:
+    """A cap on the bytes stored under a name prefix."""
+
+    max_bytes: int
+    """The cap."""
+    used_bytes: int
+    """How much of it is taken. It is above the cap if that has been lowered."""
+
+
+@dataclass(frozen=True)
 class Stats:
     documents: int
     branches: int
@@ -417,6 +427,18 @@ class Service(Protocol):
 
     def set_retention(self, prefix: str, rule: Retention) -> None:
         """An empty rule removes that of the prefix."""
+
+    @route("GET", "/v1/quotas", answer="quotas")
+    def quotas(self) -> dict[str, Quota]:
+        """For each prefix that has one, the cap on its stored bytes, and how many are used."""
+
+    @route("PUT", "/v1/quotas", "admin", is_upkeep=True)
+    def set_quota(
+        self,
+        prefix: Annotated[str, Wire("prefix", help="Whole segments: `a/1` is not `a/10`.")],
+        max_bytes: Annotated[int | None, Wire(help="Null or absent removes the quota.")] = None,
+    ) -> None:
+        """Caps the bytes stored under a prefix. It needs a token that has no prefix."""
 
     @route("GET", "/v1/stats", is_upkeep=True)
     def stats(self, prefix: Prefix = "") -> Stats:

@@ -14,6 +14,7 @@ from hropedb.protocol.service import (
     At,
     GcReport,
     Match,
+    Quota,
     Retention,
     Service,
     Stats,
@@ -317,6 +318,12 @@ class Database(DocumentWrites[Snapshot, Branch], MetadataReads):
     ) -> None:
         """Stores the rule that gc applies under `prefix`; with no values, removes it."""
         self._service.set_retention(prefix, Retention(keep_last, max_age, max_idle, undo_window))
+
+    def quotas(self) -> dict[str, Quota]:
+        return self._service.quotas()
+
+    def set_quota(self, prefix: str, *, max_bytes: int | None) -> None:
+        self._service.set_quota(prefix, max_bytes)
 
     def stats(self, prefix: str = "") -> Stats:
         return self._service.stats(prefix)

@@ -5,7 +5,7 @@ of their UTF-8 bytes. It raises `UnavailableError` or `CorruptionError`.
 """
 
 from array import array
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from enum import Enum, IntEnum
 from pathlib import Path
@@ -24,6 +24,9 @@ EVERYTHING = "\x01everything"  # waits for all other writes, and holds them off
 PACKING = "\x01packing"
 KEY_LOCK = "\x01key "  # followed by an idempotency key
 
+QUOTAS_VERSION = b"quotas"
+"""A setting that every commit reads, so a backend must have it at hand."""
+
 
 class Space(IntEnum):
     """Small tables of bytes by key, for the layers above. A key has at most 256 bytes."""
@@ -41,6 +44,8 @@ class Space(IntEnum):
     ATTRIBUTE_INDEX = 21
     PURGED_NAMES = 22
     PROTECTED_LABELS = 23
+    QUOTAS = 24
+    USAGE = 25
 
 
 class Search(Enum):
@@ -64,6 +69,14 @@ class Location(NamedTuple):
     loose: bool
     hints: "array[int]"
     blob: bytes | None  # None only if the caller said that it holds this pack
+
+
+class Addition(NamedTuple):
+    """To a counter: a value of `Space.USAGE`, of 8 bytes, signed and big-endian. Absent is 0."""
+
+    key: bytes
+    amount: int
+    most: int = 2**63 - 1
 
 
 class Reader(Protocol):
@@ -171,6 +184,9 @@ class Writer(Reader, Protocol):
     def set_value(self, space: Space, key: bytes, value: bytes | None) -> None: ...
 
     def drop_values(self, space: Space, prefix: bytes) -> None: ...
+
+    def add_within(self, additions: Sequence[Addition]) -> bool:
+        """Adds to every counter, or returns False and adds to none. It locks those that exist."""
 
     def add_packs(self, packs: Collection[NewPack]) -> list[int]: ...
 

@@ -39,7 +39,7 @@ from hropedb.sync.peer import (
     whole_id,
 )
 from hropedb.sync.sender import Sender, find_head, record_at
-from hropedb.versioning import authorship, expiring, orphans, protected_labels
+from hropedb.versioning import authorship, expiring, orphans, protected_labels, quotas
 from hropedb.versioning.labels import LabelMove
 from hropedb.versioning.received import check_note, parse_record, refusal
 from hropedb.versioning.shortcuts import add_shortcuts
@@ -73,6 +73,7 @@ class StorePeer(Sender):
             received = _ReceivedParts(writer, View(writer, nodes), self._caller)
             for part, record in zip(parts, records, strict=True):
                 received.add(part, record, partial(self._draft_pin, part.doc, part.fingerprint))
+            received.meter.settle()
             nodes.add_prepared(writer, [nodes.prepare(writer, received.nodes)])
             return writer.wants_packing()
 
@@ -198,7 +199,7 @@ class _ReceivedParts:
         self._writer, self._view, self._caller = writer, view, caller
         self._trees: dict[SnapshotName, RopeTree] = {}
         self._drafts: dict[bytes, RopeTree] = {}
-        self.nodes = Batch()
+        self.nodes, self.meter = Batch(), quotas.Meter(writer)
 
     def add(self, part: RecipePart, record: Record | None, draft_pin: Callable[[], Pin]) -> None:
         if record and record_at(self._writer, SnapshotName(record.doc, record.id)):
@@ -217,6 +218,7 @@ class _ReceivedParts:
             self._add_snapshot(record, tree)
             pin.drop(self._writer)
         elif tree.size_bytes >= drafted_bytes:  # else another sync of the same tree is ahead
+            quotas.check_size(self._writer, part.doc, tree.size_bytes)
             self.nodes.add_tree(tree)
             self._drafts[pin.key] = tree
             pin.hold(self._writer, [tree.fingerprint], is_new=True)
@@ -253,6 +255,7 @@ class _ReceivedParts:
         doc = self._document(record)
         orphans.check_parents(self._writer, doc, record)
         orphans.check_children(self._writer, doc, record)
+        self.meter.charge(doc, record, tree, lambda old: self._base(SnapshotName(old.doc, old.id)))
         self.nodes.add_tree(tree)
         self._trees[SnapshotName(record.doc, record.id)] = tree
         self._writer.add_snapshot(doc, record.id, record.body())

@@ -38,6 +38,7 @@ from hropedb.storage.upload import Staged
 from hropedb.versioning import authorship, chats, orphans
 from hropedb.versioning.ancestry import merge_bases
 from hropedb.versioning.bases import LONGEST, SHORTEST, Bases, samples
+from hropedb.versioning.quotas import Meter
 from hropedb.versioning.refs import RefWrites
 from hropedb.versioning.replace import replace_unique
 from hropedb.versioning.shortcuts import add_shortcuts
@@ -73,6 +74,8 @@ def _draft(op: ops.Operation, tree: RopeTree, parents: Sequence[Record], time_us
 
 class Applier:
     admit_report: Callable[[int], None] = limits.DIFF_BYTES.check
+    meter: Meter
+    """Of the request that is being applied."""
 
     def __init__(self, writer: Writer, nodes: Nodes, bases: Bases | None = None) -> None:
         self.writer, self._nodes, self._bases = writer, nodes, bases or Bases()
@@ -126,6 +129,7 @@ class Applier:
     ) -> Record:
         """Stores `record` under the id that it hashes to, with the new nodes of its tree."""
         record, body = record.sealed()
+        self.meter.charge(doc, record, tree, self.view.tree)
         self._new_packs += self._nodes.add_tree(self.writer, tree)
         self.writer.add_snapshot(doc, record.id, body)
         add_shortcuts(self.writer, doc, record)

@@ -22,6 +22,7 @@ from hropedb.storage.upload import Staged, Upload
 from hropedb.versioning.apply import Applier, choose_kind
 from hropedb.versioning.bases import LONGEST, Bases, samples
 from hropedb.versioning.idempotency import Receipt, lock_name
+from hropedb.versioning.quotas import CappedUpload, Meter
 
 STAGED_FROM_LENGTH = 256 << 10
 """Content this long is hashed and compressed before the write lock is taken."""
@@ -85,8 +86,9 @@ class Request:
     def apply(self, applier: Applier) -> list[Record | None]:
         if self.receipt and (replayed := self.receipt.replay(applier.writer)) is not None:
             return replayed
-        applier.admit_report = self.admit_report
+        applier.admit_report, applier.meter = self.admit_report, Meter(applier.writer)
         records = list(map(applier.apply, self.operations))
+        applier.meter.settle()
         if self.receipt:
             self.receipt.keep(applier.writer, records)
         return records
@@ -153,7 +155,7 @@ class Committer:
             given, asked and check_kind(asked), (found and found.kind) or made, False
         )
         check_cast(given, kind)
-        return Upload(self._backend, self._nodes, kind)
+        return CappedUpload(self._backend, self._nodes, kind, doc)
 
     def _stage(
         self, op: ops.Operation, kinds: dict[str, Kind], uploads: ExitStack

@@ -2,13 +2,14 @@
 
 from hropedb.storage.backend import Backend, Reader, Writer
 from hropedb.storage.records import Document
-from hropedb.versioning import attributes, document_rows, feed
+from hropedb.versioning import attributes, document_rows, feed, quotas
 from hropedb.versioning.scope import Scope
 
 
 def drop_document(writer: Writer, doc: Document) -> None:
     """Deletes its name, refs, moves, snapshots, attributes and labels. The caller logs that."""
     attributes.clear(writer, doc)
+    quotas.forget(writer, doc)
     document_rows.drop_all(writer, doc.number)
     writer.drop_document(doc)
 
@@ -27,6 +28,7 @@ def erase(backend: Backend, scope: Scope, after: str, limit: int, dry_run: bool)
     def purge_all(writer: Writer) -> None:
         docs = writer.documents_named(names)
         attributes.load_many(writer, docs)  # one round trip for all
+        quotas.release(writer, docs)
         for doc in docs:
             purge(writer, doc)
 

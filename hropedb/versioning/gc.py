@@ -14,10 +14,11 @@ from hropedb.protocol.service import GcReport, Retention
 from hropedb.storage import changes, collector, log, paging
 from hropedb.storage.backend import Backend, Reader, Writer
 from hropedb.storage.changes import Change
+from hropedb.storage.nodes import Nodes
 from hropedb.storage.packer import Packer
 from hropedb.storage.records import Document, Record, now_us
 from hropedb.storage.scratch import Scratch
-from hropedb.versioning import attributes, expiring, idempotency, orphans, summaries
+from hropedb.versioning import attributes, expiring, idempotency, orphans, quotas, summaries
 from hropedb.versioning.pruning import Pruner
 from hropedb.versioning.retention import MICROSECOND, load_rules, rule_for
 from hropedb.versioning.summaries import NEVER, Counts, State, Summary
@@ -33,6 +34,7 @@ def collect_garbage(backend: Backend, packer: Packer, dry_run: bool) -> GcReport
             freed = collector.estimate(backend, pruner.is_doomed if pruner.snapshots else None)
         else:
             pruner.forget_prunes()
+            quotas.recount_pruned(backend, Nodes())
             idempotency.drop_expired(backend)
             expiring.drop_expired(backend)
             orphans.forget_dropped(backend)

@@ -22,6 +22,7 @@ from hropedb.versioning import (
     erasing,
     feed,
     labels,
+    quotas,
 )
 from hropedb.versioning.ancestry import Walk
 from hropedb.versioning.expiry import prepare_to_expire
@@ -190,6 +191,7 @@ class Pruner:
             if dead := [key for key in keys if key not in survivors]:
                 writer.drop_snapshots(doc, dead)
                 document_rows.drop_of_snapshots(writer, doc.number, dead)
+                quotas.note_pruned(writer, doc)
                 writer.log_prune(doc, now_us())
             return len(dead)
 

@@ -22,6 +22,7 @@ from hropedb.protocol.service import (
     Match,
     Page,
     Query,
+    Quota,
     Retention,
     Sorted,
     Stats,
@@ -37,7 +38,7 @@ from hropedb.storage.nodes import Nodes
 from hropedb.storage.packer import Packer
 from hropedb.storage.paths import user_path
 from hropedb.storage.records import Record
-from hropedb.versioning import chats, erasing, feed, protected_labels
+from hropedb.versioning import chats, feed, protected_labels
 from hropedb.versioning.metadata_reads import MetadataReads, parse_frontier
 from hropedb.versioning.reading import Reads
 from hropedb.versioning.scope import Scope
@@ -259,6 +260,8 @@ class Store(MetadataReads):
     def erase(
         self, prefix: str, dry_run: bool = False, cursor: str | None = None, limit: int = 1000
     ) -> Page[str]:
+        from hropedb.versioning import erasing
+
         scope, after = Scope.of_segments(prefix), check_line(cursor or "", "the cursor")
         names = erasing.erase(self.backend, scope, after, check_page_size(limit), dry_run)
         if len(names) == limit:
@@ -306,6 +309,16 @@ class Store(MetadataReads):
         from hropedb.versioning.retention import store_rule
 
         self.backend.write(lambda writer: store_rule(writer, prefix, rule))
+
+    def quotas(self) -> dict[str, Quota]:
+        from hropedb.versioning.quotas import report
+
+        return self.backend.read(report)
+
+    def set_quota(self, prefix: str, max_bytes: int | None = None) -> None:
+        from hropedb.versioning.quotas import set_quota
+
+        set_quota(self.backend, self.nodes, prefix, max_bytes)
 
     def stats(self, prefix: str = "") -> Stats:
         from hropedb.versioning.inspection import stats

@@ -58,3 +58,15 @@ def test_a_folder_may_begin_with_a_tilde_that_names_no_user(cli_for, tmp_path):
     assert (tmp_path / "~no-such-files/doc").read_bytes() == b"text"
     assert cli.json("import", "~no-such-files")["unchanged"] == 1
     assert cli_for("~no-such-copy")("cat", "doc") == b"text"
+
+
+def test_a_quota_is_set_listed_and_cleared(cli):
+    cli("quota", "--prefix", "b", "--max-bytes", "1KiB")
+    assert cli.json("quota", "--prefix", "a/", "--max-bytes", "1.5MB") == {
+        "a": {"max_bytes": 1_500_000, "used_bytes": 0}
+    }
+    assert b"1,024" in cli("quota")
+    for wrong in (["--max-bytes", "lots"], ["--max-bytes", "-1"], ["--max-bytes", "1", "--clear"]):
+        assert cli.run("quota", *wrong).status == 2
+    cli("quota", "--prefix", "a", "--clear")
+    assert list(cli.json("quota")) == ["b"]

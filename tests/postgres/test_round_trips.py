@@ -137,3 +137,18 @@ def test_a_link_lost_before_the_commit_goes_unnoticed(db, proxy):
     main = db.create("doc", "a")
     proxy.cut_at_trip = proxy.trips + 1
     assert main.read() == "a"
+
+
+def test_a_commit_under_a_quota_takes_one_and_sees_the_quota_change(one, db, proxy):
+    inside, outside = db.create("a/doc", "a"), db.create("b", "b")
+    one.set_quota("a", max_bytes=1000)
+    for branch in (inside, outside):
+        branch.append("!")
+        assert trips(proxy, lambda: branch.append("?")) == 1  # noqa: B023
+    with pytest.raises(hropedb.LimitError):
+        inside.append("x" * 1000)
+    inside.append(".")
+    one.set_quota("a", max_bytes=one.quotas()["a"].used_bytes)
+    with pytest.raises(hropedb.LimitError):
+        inside.append(".")
+    assert inside.read() == "a!?."

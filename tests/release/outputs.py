@@ -74,6 +74,7 @@ erase web --dry-run
 rm web/index.md
 retention a --keep-last 9
 retention
+quota --prefix a --max-bytes 1GB
 stats
 verify
 gc
@@ -81,6 +82,7 @@ compact
 backup backup
 token create --rights read
 token list
+token limit {id} --max-rate 5
 token revoke {id}
 """
 ENGINE_COMMANDS = """

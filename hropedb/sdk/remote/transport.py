@@ -9,7 +9,7 @@ from urllib.parse import quote, urlencode
 from urllib3 import BaseHTTPResponse, Timeout, exceptions
 
 from hropedb import forking, limits
-from hropedb.errors import AccessError, HropeError, InvalidInputError, UnavailableError
+from hropedb.errors import AccessError, HropeError, InvalidInputError, LimitError, UnavailableError
 from hropedb.protocol import wire
 from hropedb.protocol.checks import check_name
 from hropedb.protocol.retries import TransientError, retry
@@ -33,6 +33,10 @@ def doc_path(route: str, doc: str) -> str:
 
 class _BodyError(Exception):
     """Carries an error of the caller's file past urllib3, which would blame the connection."""
+
+
+class _TooOftenError(TransientError):
+    """The access token has passed its rate."""
 
 
 def _guarded(pieces: Iterable[bytes]) -> Iterator[bytes]:
@@ -101,6 +105,8 @@ class Transport:
 
         try:
             return retry(attempt, patience)
+        except _TooOftenError as error:
+            raise LimitError(str(error)) from None
         except TransientError as error:
             raise UnavailableError(str(error)) from error.__cause__
 
@@ -164,4 +170,5 @@ class Transport:
         message = str(known or f"{self.url} answered {status} {response.reason}")
         if status not in (408, 429, 502, 503, 504):
             return known or (AccessError if status in (401, 403) else UnavailableError)(message)
-        return TransientError(message, response.headers.get("retry-after", ""))
+        transient = _TooOftenError if isinstance(known, LimitError) else TransientError
+        return transient(message, response.headers.get("retry-after", ""))

@@ -1,6 +1,6 @@
 """Documents, refs, snapshots and the log as rows of one table. docs/format.md lists the rows."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from hashlib import sha256
@@ -9,7 +9,7 @@ from typing import Any
 
 from hropedb.errors import CorruptionError
 from hropedb.rope.content import KINDS, Kind
-from hropedb.storage.backend import Space
+from hropedb.storage.backend import Addition, Space
 from hropedb.storage.bounded_cache import BoundedCache
 from hropedb.storage.folder import log_search
 from hropedb.storage.folder.files import format_of, set_format
@@ -320,6 +320,16 @@ class Tables(PackTables):
     def set_value(self, space: Space, key: bytes, value: bytes | None) -> None:
         row = None if value is None else with_checksum(value)
         self.table.pending[b"%b%c%b" % (_VALUE, space, key)] = row
+
+    def add_within(self, additions: Sequence[Addition]) -> bool:
+        totals = {}
+        for key, amount, most in additions:
+            totals[key] = int.from_bytes(self.value(Space.USAGE, key) or b"", signed=True) + amount
+            if totals[key] > most:
+                return False
+        for key, total in totals.items():
+            self.set_value(Space.USAGE, key, total.to_bytes(8, signed=True))
+        return True
 
     def drop_values(self, space: Space, prefix: bytes) -> None:
         self._drop(key for key, _ in self.table.scan(b"%b%c%b" % (_VALUE, space, prefix)))

@@ -102,6 +102,7 @@ class PostgresBackend:
             writer.commit()
             self._swaps.remember(writer)
             self._swaps.last_number = writer.spare_number
+            self._swaps.quotas_version = writer.quotas_version
             return result
 
         swap = self._swaps.prepare(work, locks)

@@ -1,19 +1,20 @@
 """A small commit in one round trip, as a compare-and-swap.
 
 The commit is worked out against the head that this process last saw, with no database at hand. One
-statement then writes it, unless the branch has moved, gc is running, or its idempotency key has
-been used. In those cases, and if it needs anything else, the caller runs it as a full transaction.
+statement then writes it, unless the branch has moved, gc is running, a quota has changed or is
+full, or its idempotency key has been used. In those cases, and if it needs anything else, the
+caller runs it as a full transaction.
 """
 
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Generic, NamedTuple, NoReturn, TypeVar, cast
 
 from hropedb.errors import HropeError
-from hropedb.storage.backend import KEY_LOCK, NewPack, Space, Writer
+from hropedb.storage.backend import KEY_LOCK, QUOTAS_VERSION, Addition, NewPack, Space, Writer
 from hropedb.storage.bounded_cache import BoundedCache
 from hropedb.storage.pins import COLLECTOR
-from hropedb.storage.postgres import locks
+from hropedb.storage.postgres import counters, locks
 from hropedb.storage.postgres.reader import PREFIX_BYTES, Head, PostgresReader, snapshot_key
 from hropedb.storage.postgres.session import BEGIN_WRITE, Session
 from hropedb.storage.postgres.writer import triggers_packing
@@ -23,13 +24,16 @@ T = TypeVar("T")
 
 _HEADS = 4096
 
-_SWAP = f"""
-WITH moved AS (
+_TEMPLATE = f"""
+WITH {{sums}} moved AS (
     UPDATE hropedb_ref SET snapshot = $5, time_us = $6
     WHERE doc = $1 AND name = $2 AND snapshot = $3 AND time_us = $4
     AND NOT EXISTS (SELECT FROM hropedb_value WHERE space = {Space.SETTINGS:d} AND key = $8)
     AND NOT EXISTS (SELECT FROM hropedb_value WHERE space = {Space.IDEMPOTENCY:d} AND key = $9)
-    RETURNING nextval('hropedb_number') AS number),
+    AND NOT EXISTS (
+        SELECT FROM hropedb_value
+        WHERE space = {Space.SETTINGS:d} AND key = $16 AND value IS DISTINCT FROM $17) {{fits}}
+    RETURNING nextval('hropedb_number') AS number), {{added}}
 snapshot AS (
     INSERT INTO hropedb_snapshot SELECT $1, substr($5, 1, 16), substr($3, 1, 16), $7 FROM moved
     ON CONFLICT DO NOTHING),
@@ -46,6 +50,12 @@ node AS (
 INSERT INTO hropedb_move (doc, ref, snapshot, is_tag, time_us, action, note)
 SELECT $1, $2, $5, false, $6, 'commit', $13 FROM moved, ({locks.ENTER_LOG}) AS entered
 RETURNING (SELECT number FROM moved)"""
+_SWAP = _TEMPLATE.format(sums="", fits="", added="")
+_COUNTED_SWAP = _TEMPLATE.format(
+    sums=f"{counters.sums(18)},",
+    fits=f"AND {counters.FITS}",
+    added=f"{counters.store_sums('EXISTS (SELECT FROM moved)')},",
+)
 
 
 class _NeedsTransactionError(Exception):
@@ -63,21 +73,24 @@ class _NoSession:
 class _Draft(PostgresReader):
     """A `Writer` that knows one head, and takes one commit to it."""
 
-    def __init__(self, head: Head, last_number: int) -> None:
+    def __init__(self, head: Head, last_number: int, quotas_version: bytes | None) -> None:
         super().__init__(cast(Session, _NoSession))
-        self.old, self._last_number = head, last_number
+        self.old, self._last_number, self.quotas_version = head, last_number, quotas_version
         self._documents[head.doc.name] = head.doc
         self._refs[head.doc.number, head.ref.name] = head.ref
         self._bodies[head.doc.number, snapshot_key(head.ref.snapshot or "")] = head.body
         self.body = self.new = self.note = self.receipt = self.key = self.loose = cast(Any, None)
         self.row: tuple[bytes | None, bytes | None] = None, None
+        self.additions: Sequence[Addition] = ()
 
     def __getattr__(self, _: str) -> NoReturn:
         """Every other write."""
         _refuse()
 
     def value(self, space: Space, key: bytes) -> bytes | None:
-        """Says that there is none, which the swap then checks."""
+        """Says that there is none, or that the quotas are as last seen. The swap checks that."""
+        if space is Space.SETTINGS and key == QUOTAS_VERSION:
+            return self.quotas_version
         if space is Space.IDEMPOTENCY and self.key is None:
             self.key = key
         elif space is not Space.SETTINGS or key != COLLECTOR:
@@ -92,6 +105,11 @@ class _Draft(PostgresReader):
             self.receipt = value
         else:
             _refuse()
+
+    def add_within(self, additions: Sequence[Addition]) -> bool:
+        """Says that they fit, which the swap then checks."""
+        self.additions = _refuse() if self.additions else additions
+        return True
 
     def add_packs(self, packs: Collection[NewPack]) -> list[int]:
         for new in packs:
@@ -131,6 +149,7 @@ class Swaps:
     def __init__(self) -> None:
         self._heads = BoundedCache[str, Head](_HEADS)
         self.last_number = int.from_bytes(os.urandom(4))
+        self.quotas_version: bytes | None = None
 
     def remember(self, reader: PostgresReader) -> None:
         """Call it once what `reader` has seen, or written, is committed."""
@@ -141,7 +160,7 @@ class Swaps:
         docs = [name for name in names if not name.startswith(KEY_LOCK)]
         if len(docs) != 1 or not (head := self._heads.pop(docs[0], None)):
             return None
-        draft = _Draft(head, self.last_number)
+        draft = _Draft(head, self.last_number, self.quotas_version)
         try:
             result = work(cast(Writer, draft))
         except (_NeedsTransactionError, HropeError):  # the error may come of a stale head
@@ -155,10 +174,13 @@ class Swaps:
         blob, fingerprints, _ = draft.loose or (None, None, None)
         session.queue(BEGIN_WRITE)
         locks.take(session, swap.names)
+        additions = counters.lock(session, draft.additions) if draft.additions else ()
         statement = (
-            *(_SWAP, doc.number, old.name, bytes.fromhex(old.snapshot or ""), old.time_us),
+            _COUNTED_SWAP if additions else _SWAP,
+            *(doc.number, old.name, bytes.fromhex(old.snapshot or ""), old.time_us),
             *(bytes.fromhex(new.snapshot), new.time_us, draft.body, COLLECTOR),
             *(draft.key, draft.receipt, blob, fingerprints, draft.note, *draft.row),
+            *(QUOTAS_VERSION, draft.quotas_version, *additions),
         )
         if rows := session.query_all(statement, ("COMMIT",))[0]:
             self.last_number = rows[0][0]

@@ -1,13 +1,13 @@
 """The `Writer`. A small commit is two round trips: locks and reads, then writes and COMMIT."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 
 from hropedb.rope.content import Kind
-from hropedb.storage.backend import KEY_LOCK, NewPack, Space
+from hropedb.storage.backend import KEY_LOCK, QUOTAS_VERSION, Addition, NewPack, Space
 from hropedb.storage.pins import COLLECTOR
-from hropedb.storage.postgres import locks
+from hropedb.storage.postgres import counters, locks
 from hropedb.storage.postgres.reader import (
     DOCUMENTS_WITH_MAIN,
     PREFIX_BYTES,
@@ -30,9 +30,10 @@ _CACHED_STATE = (
     "_loose",
 )
 
-_NUMBERS_AND_COLLECTOR = f"""
+_NUMBERS_AND_SETTINGS = f"""
 SELECT nextval('hropedb_number'), nextval('hropedb_number'),
-    (SELECT value FROM hropedb_value WHERE space = {Space.SETTINGS:d} AND key = $1)"""
+    (SELECT value FROM hropedb_value WHERE space = {Space.SETTINGS:d} AND key = $1),
+    (SELECT value FROM hropedb_value WHERE space = {Space.SETTINGS:d} AND key = $2)"""
 _SET_REF = """
 INSERT INTO hropedb_ref (doc, name, snapshot, is_tag, time_us) VALUES ($1, $2, $3, $4, $5)
 ON CONFLICT (doc, name) DO UPDATE SET snapshot = $3, is_tag = $4, time_us = $5"""
@@ -69,14 +70,15 @@ class PostgresWriter(PostgresReader):
         keys = [name.removeprefix(KEY_LOCK) for name in names if name.startswith(KEY_LOCK)]
         session.queue(BEGIN_WRITE)
         locks.take(session, names)
-        rows, receipts, [(*numbers, collector)] = session.query_all(
+        rows, receipts, [(*numbers, collector, quotas)] = session.query_all(
             (DOCUMENTS_WITH_MAIN, "\n".join(docs)),
             (VALUES_OF, int(Space.IDEMPOTENCY), " ".join(keys)),
-            (_NUMBERS_AND_COLLECTOR, COLLECTOR),
+            (_NUMBERS_AND_SETTINGS, COLLECTOR, QUOTAS_VERSION),
         )
         self._keep_documents(docs, rows)
         self._values = {(Space.IDEMPOTENCY, key): receipt for key, receipt in receipts}
         self._values[Space.SETTINGS, COLLECTOR] = collector
+        self._values[Space.SETTINGS, QUOTAS_VERSION] = self.quotas_version = quotas
         self._numbers: list[int] = sorted(numbers, reverse=True)
         self.spare_number = self._numbers[0]
         self._numbers_per_trip = max(len(docs), 16)
@@ -213,6 +215,12 @@ class PostgresWriter(PostgresReader):
                 self._values[known] = None
         sql = "DELETE FROM hropedb_value WHERE space = $1 AND key BETWEEN $2 AND $3"
         self._session.queue(sql, int(space), prefix, prefix + b"\xff" * 256)
+
+    def add_within(self, additions: Sequence[Addition]) -> bool:
+        for addition in additions:
+            self._values.pop((Space.USAGE, addition.key), None)
+        [(fits,)] = self._session.query(counters.ADD, *counters.lock(self._session, additions))
+        return bool(fits)
 
     def add_packs(self, packs: Collection[NewPack]) -> list[int]:
         numbers = [self._next_number() for _ in packs]

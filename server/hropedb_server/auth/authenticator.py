@@ -1,4 +1,4 @@
-"""Who is calling."""
+"""Who is calling, and whether they have called too often."""
 
 import asyncio
 import ipaddress
@@ -10,6 +10,7 @@ from functools import partial
 from hropedb.errors import AccessError
 from hropedb.storage.backend import Backend, Reader
 from hropedb_server.auth import tokens
+from hropedb_server.auth.rates import Rates
 from hropedb_server.auth.tokens import ANYONE, Token
 from hropedb_server.background.thread_pool import ThreadPool
 from hropedb_server.problems import with_status
@@ -39,6 +40,7 @@ class Authenticator:
         self._lookups: dict[str, asyncio.Future[Token | None]] = {}
         self._stale_at = 0.0
         self._last_host: str | None = None
+        self._rates = Rates()
 
     async def identify(
         self, headers: Mapping[str, str], is_public: bool = False, is_relayed: bool = False
@@ -57,6 +59,8 @@ class Authenticator:
             where = " in X-Hropedb-Token" * is_forwarded
             refusal = AccessError(f"this server needs a token{where}, and yours {fault}")
             raise with_status(refusal, 401)
+        elif token and not is_public:
+            self._rates.admit(token)
         return token or Token("", "", "read", "/")
 
     def _look_up(self, secret: str) -> "asyncio.Future[Token | None]":

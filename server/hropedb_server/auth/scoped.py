@@ -18,6 +18,7 @@ from hropedb.protocol.service import (
     Changes,
     Page,
     Query,
+    Quota,
     Retention,
     Sorted,
     Stats,
@@ -220,6 +221,10 @@ class Scoped:
     def retention(self) -> dict[str, Retention]:
         """The rules that bear on the token's documents."""
         return {p: rule for p, rule in self._store.retention().items() if self._overlaps(p)}
+
+    def quotas(self) -> dict[str, Quota]:
+        """Not those of wider prefixes, which would tell how much others store."""
+        return {p: quota for p, quota in self._store.quotas().items() if self._token.covers(p)}
 
     def _overlaps(self, prefix: str) -> bool:
         own = self._token.prefix

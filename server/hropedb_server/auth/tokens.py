@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Sequence
 from hashlib import sha256
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hropedb.errors import AccessError, InvalidInputError, NotFoundError
 from hropedb.protocol.checks import check_line, check_name, check_ref_name
@@ -14,6 +14,8 @@ from hropedb.storage.records import now_us, pack, unpack
 from hropedb.versioning.labels import FORMAT as FORMAT_OF_LABELS
 
 RIGHTS: tuple[Right, ...] = ("read", "write", "admin")
+_LOCK = "\x01tokens"
+_LOWEST_RATE, _HIGHEST_RATE = 0.001, 1_000_000
 
 
 class Token(NamedTuple):
@@ -27,10 +29,8 @@ class Token(NamedTuple):
     is_revoked: bool = False
     labels: Sequence[str] = ()
     """The labels that it may move, protected or not, whatever its other rights."""
-
-    def stored(self) -> bytes:
-        """With no labels, as release 1 reads it."""
-        return pack(self if self.labels else self[:-1])
+    max_rate: float | None = None
+    """Requests a second, for each server."""
 
     def covers(self, doc: str) -> bool:
         return not self.prefix or doc == self.prefix or doc.startswith(self.prefix + "/")
@@ -77,8 +77,28 @@ def were_ever_made(reader: Reader) -> bool:
     return bool(reader.values(Space.TOKENS, b"", 1))
 
 
+def _save(writer: Writer, key: bytes, token: Token) -> None:
+    """If it can be, in the form that release 1 reads."""
+    if is_newer := bool(token.labels or token.max_rate):
+        writer.require_format(FORMAT_OF_LABELS)
+    writer.set_value(Space.TOKENS, key, pack(token if is_newer else token[:-2]))
+
+
+def _check_rate(max_rate: float | None) -> float | None:
+    if max_rate is not None and not _LOWEST_RATE <= max_rate <= _HIGHEST_RATE:
+        raise InvalidInputError(
+            f"a rate is from {_LOWEST_RATE} to {_HIGHEST_RATE:,} requests a second, not {max_rate}"
+        )
+    return max_rate
+
+
 def create(
-    backend: Backend, rights: str, prefix: str = "", name: str = "", labels: Sequence[str] = ()
+    backend: Backend,
+    rights: str,
+    prefix: str = "",
+    name: str = "",
+    labels: Sequence[str] = (),
+    max_rate: float | None = None,
 ) -> tuple[Token, str]:
     """Returns the secret too, which can't be had again."""
     if rights not in RIGHTS:
@@ -88,26 +108,30 @@ def create(
     secret = f"hrope_{secrets.token_urlsafe(32)}"
     key = digest(secret)
     token = Token(key.hex()[:16], check_line(name, "the name"), rights, prefix, now_us())
-    token = token._replace(labels=sorted(set(map(check_ref_name, labels))))
-
-    def work(writer: Writer) -> None:
-        if labels:
-            writer.require_format(FORMAT_OF_LABELS)
-        writer.set_value(Space.TOKENS, key, token.stored())
-
-    backend.write(work)
+    token = token._replace(
+        labels=sorted(set(map(check_ref_name, labels))), max_rate=_check_rate(max_rate)
+    )
+    backend.write(lambda writer: _save(writer, key, token))
     return token, secret
 
 
 def revoke(backend: Backend, id_or_secret: str) -> Token:
     """The record stays, so that revoking a store's last token does not open it to anyone."""
+    return _change(backend, id_or_secret, is_revoked=True)
+
+
+def set_rate(backend: Backend, id_or_secret: str, max_rate: float | None) -> Token:
+    return _change(backend, id_or_secret, max_rate=_check_rate(max_rate))
+
+
+def _change(backend: Backend, id_or_secret: str, **changes: Any) -> Token:
     hashed = digest(check_line(id_or_secret, "the token"))
 
     def work(writer: Writer) -> Token:
         for key, token in _by_key(writer).items():
             if not token.is_revoked and (token.id == id_or_secret or key == hashed):
-                writer.set_value(Space.TOKENS, key, token._replace(is_revoked=True).stored())
-                return token
+                _save(writer, key, changed := token._replace(**changes))
+                return changed
         raise NotFoundError("there is no such token")
 
-    return backend.write(work)
+    return backend.write(work, [_LOCK])
