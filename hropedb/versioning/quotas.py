@@ -18,7 +18,7 @@ from hropedb.errors import CorruptionError, LimitError
 from hropedb.protocol.checks import check_count, check_line, check_name
 from hropedb.protocol.service import Quota
 from hropedb.rope.content import Kind
-from hropedb.rope.tree import RopeTree
+from hropedb.rope.tree import Child, RopeTree
 from hropedb.storage import paging
 from hropedb.storage.backend import (
     EVERYTHING,
@@ -107,8 +107,8 @@ def _new_leaf_bytes(tree: RopeTree, parents: Iterable[RopeTree]) -> int:
         new, old = _opened(new, level), _opened(old, level)
 
 
-def _leaves(nodes: list[RopeTree]) -> set[tuple[bytes, int]]:
-    return {leaf for n in nodes for leaf in n.children() or [(n.fingerprint, n.size_bytes)]}
+def _leaves(nodes: list[RopeTree]) -> set[Child]:
+    return {leaf for n in nodes for leaf in n.children() or [Child(n.fingerprint, n.size_bytes)]}
 
 
 def _opened(nodes: list[RopeTree], level: int) -> list[RopeTree]:

@@ -1,7 +1,6 @@
 """Caps on stored bytes. `stats`, which counts by other means, is the oracle."""
 
 import io
-import itertools
 import random
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
@@ -183,11 +182,12 @@ def test_writers_that_race_never_pass_it(db, location):
 
     def fill(number):
         with hropedb.connect(location) as own:
-            for count in itertools.count():
+            for count in range(10_000):
                 try:
                     own.append(f"a/{number}", noise(300, number * 1000 + count))
                 except LimitError:
                     return count * 300
+        raise AssertionError("the quota stopped nothing")
 
     with ThreadPoolExecutor(4) as pool:
         sizes = list(pool.map(fill, range(4)))
