@@ -21,6 +21,7 @@ _COMMAND_MODULES = (
     "compare",
     "merge",
     "upkeep",
+    "init",
     "sync",
     "tree",
     "explain",

@@ -168,7 +168,7 @@ def compact(json: bool) -> None:
 @click.argument("folder", help="A new or empty folder.")
 @json_flag
 def backup(folder: str, json: bool) -> None:
-    """Copy a folder store, even while it is in use. The copy is a store."""
+    """Copy the store into a folder, even while it is in use. The copy is a store."""
     with open_store() as db, progress("Copying", None):
         db.backup(folder)
     if json:

@@ -32,7 +32,7 @@ from hropedb.sdk.listing import EraseReport, erase
 from hropedb.sdk.metadata_reads import MetadataReads
 from hropedb.sdk.prefixes import PrefixTree, build_prefix_tree
 from hropedb.sdk.snapshot import Addressable, Snapshot, expire_checkouts
-from hropedb.sdk.sync import synchronise
+from hropedb.sdk.sync import back_up, synchronise
 from hropedb.sdk.transaction import Transaction
 from hropedb.sdk.tree import Tree
 from hropedb.sync.report import SyncReport
@@ -343,4 +343,4 @@ class Database(DocumentWrites[Snapshot, Branch], MetadataReads):
 
     def backup(self, folder: str | os.PathLike[str]) -> None:
         """Copies a folder store, as it is at one moment, into a new or empty folder."""
-        self._service.backup(os.fspath(folder))
+        back_up(self._service, os.fspath(folder))

@@ -1,14 +1,16 @@
 """Push and pull, which are one thing seen from either end."""
 
 from collections.abc import Iterable
+from contextlib import closing
 from typing import TYPE_CHECKING, Any, cast
 
-from hropedb.errors import InvalidInputError, SyncConflictError
+from hropedb.errors import AlreadyExistsError, InvalidInputError, SyncConflictError
 from hropedb.protocol.checks import check_line, check_name
 from hropedb.protocol.service import Service
 from hropedb.sdk.inputs import Progress
+from hropedb.storage.paths import user_path
 from hropedb.sync.report import SyncReport
-from hropedb.versioning.store import Store
+from hropedb.versioning.store import Store, open_store
 
 if TYPE_CHECKING:
     from hropedb.sync.peer import Peer
@@ -49,3 +51,17 @@ def synchronise(
         error.report = report
         raise error
     return report
+
+
+def back_up(service: Service, folder: str) -> None:
+    """A folder's files are copied. A store in PostgreSQL is pushed, with its retention rules."""
+    if not isinstance(service, Store) or service.backend.single_writer:
+        service.backup(folder)
+        return
+    path = user_path(folder).resolve()
+    if path.is_dir() and any(path.iterdir()):
+        raise AlreadyExistsError(f"{folder} is not empty")
+    with closing(open_store(str(path))) as copy:
+        synchronise(service, copy, "", None, None)
+        for prefix, rule in service.retention().items():
+            copy.set_retention(prefix, rule)

@@ -15,10 +15,14 @@ Hazards:
 
 import os
 import re
+from typing import TYPE_CHECKING
 
 from hropedb.errors import InvalidInputError
 from hropedb.storage.backend import Backend
 from hropedb.storage.paths import user_path
+
+if TYPE_CHECKING:
+    from hropedb.storage.postgres import PostgresBackend
 
 _POSTGRES_URL = re.compile(r"postgres(ql)?(\+\w+)?://", re.IGNORECASE)
 # Such as `jdbc:postgresql://`, a URL in quotes, or one whose slashes `pathlib` has joined.
@@ -40,6 +44,14 @@ def open_backend(location: str, create: bool = True, timeout_seconds: float = 60
     from hropedb.storage.folder import FolderBackend
 
     return FolderBackend(location, create)
+
+
+def open_for_bucket(location: str) -> "PostgresBackend":
+    if not _POSTGRES_URL.match(location):
+        raise InvalidInputError("only a store in PostgreSQL can keep its objects in a bucket")
+    from hropedb.storage.postgres import PostgresBackend
+
+    return PostgresBackend(location, create=True, timeout_seconds=60)
 
 
 def _check_is_folder(location: str) -> None:

@@ -8,7 +8,6 @@ from array import array
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from enum import Enum, IntEnum
-from pathlib import Path
 from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 
 from hropedb.rope.content import Kind
@@ -52,6 +51,15 @@ class Search(Enum):
     PACKED = "only packs that are not loose"
     ANY = "may stop at the first likely place of each node"
     ALL = "every likely place"
+    NEARBY = "every likely place that is not in a bucket"
+
+
+class Shelf(NamedTuple):
+    """Where a pack is in a bucket."""
+
+    object: bytes
+    start: int
+    size: int
 
 
 class NewPack(NamedTuple):
@@ -60,6 +68,7 @@ class NewPack(NamedTuple):
     blob: bytes
     fingerprints: bytes  # of each slot, joined
     loose: bool
+    shelf: Shelf | None = None
 
 
 class Location(NamedTuple):
@@ -81,6 +90,10 @@ class Addition(NamedTuple):
 
 class Reader(Protocol):
     """A read transaction: one consistent view. Its iterators are invalid once it ends."""
+
+    @property
+    def has_bucket(self) -> bool:
+        """Whether sealed packs may be in an object store, where each read waits for a network."""
 
     def document(self, name: str) -> Document | None: ...
 
@@ -143,7 +156,18 @@ class Reader(Protocol):
 
     def pack(self, number: int) -> bytes | None: ...
 
+    def packs(self, numbers: Sequence[int]) -> list[bytes | None]: ...
+
     def has_packs(self, numbers: Collection[int]) -> bool: ...
+
+    def object_of(self, number: int) -> str:
+        """The URL of the object that holds a pack, or "" if none does."""
+
+    def shelve(self, packs: list[NewPack]) -> list[NewPack]:
+        """Writes the sealed ones to the bucket, if there is one and they are worth an object.
+
+        Give what it returns to `add_packs`, in this transaction or a later one.
+        """
 
 
 class Writer(Reader, Protocol):
@@ -204,6 +228,9 @@ class Backend(Protocol):
     catalog_location: object
     """The `Path` of the catalog's SQLite file, or the `Server` that has its PostgreSQL tables."""
 
+    @property
+    def has_bucket(self) -> bool: ...
+
     def read(self, work: Callable[[Reader], T]) -> T:
         """Runs `work` in a read transaction. It may be retried, and must not start another."""
 
@@ -229,10 +256,11 @@ class Backend(Protocol):
     def check_keys(self) -> None:
         """Raises if damage to a key may hide rows from the listings that gc and verify go by."""
 
+    def tidy_bucket(self) -> None:
+        """Moves sealed packs there, and deletes unused objects. The caller holds `collecting`."""
+
     def disk_bytes(self) -> int: ...
 
     def compact(self) -> None: ...
-
-    def backup(self, folder: Path) -> None: ...
 
     def close(self) -> None: ...

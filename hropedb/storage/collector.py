@@ -82,6 +82,12 @@ def _mark_pins(backend: Backend, marks: Reachability) -> None:
     _stop_on(marks.mark(backend.read, b"".join(roots)))
 
 
+def _mark_queued(backend: Backend, marks: Reachability) -> None:
+    """What a large upload has added may take long to read from a bucket."""
+    for page in paging.values(backend.read, Space.NEW_ROOTS) if backend.has_bucket else ():
+        _stop_on(marks.mark(backend.read, b"".join(root for root, _ in page)))
+
+
 def _freed(marks: Reachability) -> Freed:
     return Freed(marks.graph.totals.dropped_nodes, marks.graph.totals.dropped_bytes)
 
@@ -164,7 +170,12 @@ class _Collector:
             _mark_snapshots(backend, marks)
             live = _count_reached(marks, packs)
             _mark_pins(backend, marks)
-            sweep = Sweep(backend, marks, partial(self._before_swap, marks=marks))
+            sweep = Sweep(
+                backend,
+                marks,
+                partial(self._before_swap, marks=marks),
+                partial(_mark_queued, backend, marks),
+            )
             sweep.run(packs)
             if _count_reached(marks, packs) == live:  # else a pin may be all that kept a node
                 self._result = sweep, marks.graph.totals.kept_leaf_bytes

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Collection, Iterable
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from hropedb import forking
@@ -28,8 +28,13 @@ Mapper = Callable[[Callable[[Any], NewPack], list[Any]], Iterable[NewPack]]
 
 
 class MissingNodeError(CorruptionError):
-    def __init__(self, fingerprint: bytes, located: bool) -> None:
-        super().__init__(f"node {fingerprint.hex()} is {'damaged' if located else 'missing'}")
+    def __init__(self, fingerprint: bytes, located: bool, url: str = "") -> None:
+        state = "damaged" if located else "missing"
+        super().__init__(f"node {fingerprint.hex()} is {state}{blame_object(url)}")
+
+
+def blame_object(url: str) -> str:
+    return url and f": the object {url} is missing or altered"
 
 
 class Prepared(NamedTuple):
@@ -89,20 +94,21 @@ class Nodes:
         self, reader: Reader, uncommitted: Collection[int], wanted: bytes, found: Any
     ) -> None:
         count = len(wanted) // FINGERPRINT_SIZE
-        missing, located = sum(not found[i] for i in range(count)), set[int]()  # in a retry, fewer
+        missing = sum(not found[i] for i in range(count))  # in a retry, fewer
+        located: dict[int, int] = {}
         for search in (Search.ANY, Search.ALL):
             held = self._held() if search is Search.ANY else {}
             for location in reader.locate(wanted, search, held):
                 if search is Search.ALL:
-                    located.update(location.hints[::2])
+                    located.update(dict.fromkeys(location.hints[::2], location.pack))
                 if body := self._body(location, held, location.pack not in uncommitted):
                     missing -= body.supply(self._cache, location.hints, wanted, found)
             if not missing:
                 return
         index = next(i for i in range(count) if not found[i])
-        raise MissingNodeError(
-            wanted[index * FINGERPRINT_SIZE :][:FINGERPRINT_SIZE], index in located
-        )
+        url = reader.object_of(located[index]) if index in located else ""
+        name = wanted[index * FINGERPRINT_SIZE :][:FINGERPRINT_SIZE]
+        raise MissingNodeError(name, index in located, url)
 
     def _held(self) -> dict[int, PackBody]:
         with self._lock:
@@ -169,6 +175,9 @@ class Nodes:
         batch.add_tree(tree)
         if batch.size_bytes <= _CACHED_WRITE_BYTES:
             batch.copy_to(self._cache)  # so that the next version can be compared with this one
+        if writer.has_bucket:  # which a commit does not wait for: packing drops the repeats later
+            batch, _ = self.without_stored(writer, batch, Search.NEARBY)
+            return self._add(writer, [_loose_pack(*cut) for cut in batch.bodies(LOOSE_BYTES)])
         batch, _ = self.without_stored(writer, batch, Search.ALL)
         return self._add(writer, list(self._packs_of(batch)))
 
@@ -183,6 +192,16 @@ class Nodes:
             batch.copy_to(self._cache)  # the next edit will most likely be near this one
             return [_loose_pack(*bodies[0])]
         return each(_quick_pack, bodies)
+
+
+def shelve(reader: Reader, parts: list[Prepared]) -> list[Prepared]:
+    """Writes their packs to the store's bucket, if it has one, as one object."""
+    each = [list(part.packs) for part in parts]
+    shelved = iter(reader.shelve(list(chain.from_iterable(each))))
+    return [
+        part._replace(packs=list(islice(shelved, len(packs))))
+        for part, packs in zip(parts, each, strict=True)
+    ]
 
 
 def _loose_pack(body: bytes, fingerprints: bytes) -> NewPack:

@@ -48,13 +48,16 @@ class Packer:
         self._requests = 0
 
     def request(self) -> None:
-        """Call it after a commit that wants packing. It waits only if packing is far behind."""
+        """Call it after a commit that wants packing. It waits only if packing is far behind.
+
+        With a bucket it never waits, since packing may be waiting for that.
+        """
         with self._lock:
             self._requests += 1
             is_started = IN_BACKGROUND and self._start()
         if not is_started:
             self._pack_most()
-        elif self._requests > _MAX_REQUESTS_WAITING:
+        elif self._requests > _MAX_REQUESTS_WAITING and not self._backend.has_bucket:
             self.wait()
 
     def _start(self) -> bool:

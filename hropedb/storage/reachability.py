@@ -9,7 +9,7 @@ from array import array
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import compress
+from itertools import compress, islice
 from typing import Any, NamedTuple, Self
 
 from hropedb.errors import CorruptionError
@@ -17,10 +17,13 @@ from hropedb.rope.calls import FINGERPRINT_SIZE, split_fingerprints
 from hropedb.rope.graph import COMPLETE, LOST, Graph, Ids
 from hropedb.rope.packing import Batch
 from hropedb.storage import blobs, paging
+from hropedb.storage.ahead import map_ahead
 from hropedb.storage.backend import Backend, Reader, Search
 from hropedb.storage.nodes import Nodes
 from hropedb.storage.records import Record
 from hropedb.storage.scratch import Scratch, zeroed_buffer
+
+_BUCKET_READ_AHEAD = 16, 4  # packs in a request, and requests at once
 
 
 class PackInfo(NamedTuple):
@@ -33,10 +36,13 @@ class PackInfo(NamedTuple):
 
 
 def read_pack(reader: Reader, number: int) -> tuple[PackInfo, Batch] | None:
-    """With the nodes that could be decoded from it. None if there is no such pack."""
+    """None if there is no such pack."""
     blob = reader.pack(number)
-    if blob is None:
-        return None
+    return None if blob is None else decode_pack(number, blob)
+
+
+def decode_pack(number: int, blob: bytes) -> tuple[PackInfo, Batch]:
+    """With the nodes that could be decoded from it."""
     nodes, body_bytes, is_intact = Batch(), 0, False
     with suppress(CorruptionError):
         body = blobs.decode(blob)
@@ -47,9 +53,13 @@ def read_pack(reader: Reader, number: int) -> tuple[PackInfo, Batch] | None:
 
 def read_packs(backend: Backend, numbers: Iterable[int]) -> Iterator[tuple[PackInfo, Batch]]:
     """Skips those that have gone."""
-    for number in numbers:
-        if pack := backend.peek(partial(read_pack, number=number)):
-            yield pack
+
+    def fetch(page: list[int]) -> Iterable[tuple[int, bytes | None]]:
+        return zip(page, backend.peek(lambda reader: reader.packs(page)), strict=True)
+
+    rest, (size, depth) = iter(numbers), _BUCKET_READ_AHEAD if backend.has_bucket else (1, 1)
+    for page in map_ahead(fetch, iter(lambda: list(islice(rest, size)), []), depth):
+        yield from (decode_pack(number, blob) for number, blob in page if blob is not None)
 
 
 def list_packs(backend: Backend, with_loose: bool) -> list[int]:

@@ -68,11 +68,19 @@ def _groups(packs: list[PackInfo], max_stored_bytes: int) -> Iterator[list[PackI
 
 
 class Sweep:
-    """`before_swap` runs first in each transaction that drops packs, and may mark more nodes."""
+    """`before_swap` runs first in each transaction that drops packs, and may mark more nodes.
+
+    `catch_up` runs before that transaction, to do what it can while no writer is held off.
+    """
 
     def __init__(
-        self, backend: Backend, marks: Reachability, before_swap: Callable[[Writer], None]
+        self,
+        backend: Backend,
+        marks: Reachability,
+        before_swap: Callable[[Writer], None],
+        catch_up: Callable[[], None] = lambda: None,
     ) -> None:
+        self._catch_up = catch_up
         self._backend, self._marks, self._before_swap = backend, marks, before_swap
         self.written: set[int] = set()
         self.small: list[tuple[int, int]] = []
@@ -123,6 +131,7 @@ class Sweep:
     def _replace(
         self, group: list[PackInfo], rewrite: Callable[[Batch], Iterable[NewPack]]
     ) -> None:
+        self._catch_up()
         marks, wanted = self._marks, list(map(self._wanted, group))
         fresh = list(rewrite(self._backend.peek(partial(_select, group=group, chosen=wanted))))
 

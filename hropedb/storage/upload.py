@@ -1,20 +1,25 @@
 """Stores large content in several transactions, before the commit that refers to it."""
 
+from collections import deque
+from concurrent.futures import Future, wait
 from functools import partial
 from typing import NamedTuple, Self
 
 from hropedb.rope.content import Kind, whole_items
 from hropedb.rope.packing import Batch
 from hropedb.rope.tree import Builder, RopeTree
+from hropedb.storage import ahead
 from hropedb.storage.backend import Backend, Writer
 from hropedb.storage.helper_thread import HelperThread
-from hropedb.storage.nodes import Nodes, Prepared
+from hropedb.storage.nodes import Nodes, Prepared, shelve
 from hropedb.storage.pins import Pin
 
 STEP_BYTES = 12 << 20
 """Content for each transaction."""
 _PARTS = 6
 """A step is prepared in parts, so that one is compressed while the next is hashed."""
+_STEPS_UNDER_WAY = 2
+"""With a bucket, so many steps are being stored while the next is prepared."""
 
 
 class Staged(NamedTuple):
@@ -38,6 +43,7 @@ class Upload:
         self._parts: list[Prepared] = []
         self._roots: list[bytes] = []
         self._unprepared_bytes = 0
+        self._storing = deque[Future[None]]()
 
     def __enter__(self) -> Self:
         return self
@@ -66,7 +72,7 @@ class Upload:
         self._roots = self._step.drain(self._builder)
         newest = self._prepare(known)
         if len(self._parts) == _PARTS:  # these are stored while the newest is compressed
-            self._store(self._take_parts(), earlier_roots)
+            self._start_storing(self._take_parts(), earlier_roots)
             self._step.extend(newest.batch)
         self._parts.append(newest)
 
@@ -81,6 +87,27 @@ class Upload:
         parts, self._parts, self._step = self._parts, [], Batch()
         return [part._replace(packs=list(part.packs)) for part in parts]
 
+    def _start_storing(self, parts: list[Prepared], roots: list[bytes]) -> None:
+        """Objects are written side by side, and their rows in order, as the pin needs."""
+        if not self._backend.has_bucket:
+            self._store(parts, roots)
+            return
+        self._wait_for_steps(_STEPS_UNDER_WAY - 1)
+        earlier = list(self._storing)
+
+        def store() -> None:
+            shelved = self._backend.peek(partial(shelve, parts=parts))
+            for step in earlier:
+                step.result()
+            self._store(shelved, roots)
+
+        self._storing.append(ahead.start(store))
+
+    def _wait_for_steps(self, left: int) -> None:
+        while len(self._storing) > left:
+            self._storing[0].result()
+            self._storing.popleft()
+
     def _store(self, parts: list[Prepared], roots: list[bytes]) -> None:
         def add(writer: Writer) -> None:
             self._pin.hold(writer, roots)
@@ -93,7 +120,9 @@ class Upload:
         tree, known = self._builder.write(self._cut_short).finish(), len(self._step)
         self._step.add_tree(tree)
         self._parts.append(self._prepare(known))
-        return Staged(tree, self._take_parts(), self._pin)
+        rest = self._backend.peek(partial(shelve, parts=self._take_parts()))
+        self._wait_for_steps(0)
+        return Staged(tree, rest, self._pin)
 
     def flush(self, staged: Staged) -> Staged:
         """Stores the rest of what `finish` gave, so that none of its nodes stays in memory."""
@@ -104,4 +133,5 @@ class Upload:
 
     def close(self) -> None:
         self._helper.close()
+        wait(self._storing)
         self._pin.release()

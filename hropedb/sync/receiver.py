@@ -17,6 +17,7 @@ from hropedb.rope.packing import Batch
 from hropedb.rope.tree import Builder, RopeTree
 from hropedb.storage import pins
 from hropedb.storage.backend import Reader, Writer
+from hropedb.storage.nodes import shelve
 from hropedb.storage.pins import Pin
 from hropedb.storage.records import NO_NOTE, Document, Record, Ref, next_time, now_us, pack
 from hropedb.storage.upload import Staged
@@ -74,7 +75,7 @@ class StorePeer(Sender):
             for part, record in zip(parts, records, strict=True):
                 received.add(part, record, partial(self._draft_pin, part.doc, part.fingerprint))
             received.meter.settle()
-            nodes.add_prepared(writer, [nodes.prepare(writer, received.nodes)])
+            nodes.add_prepared(writer, shelve(writer, [nodes.prepare(writer, received.nodes)]))
             return writer.wants_packing()
 
         try:

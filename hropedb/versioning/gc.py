@@ -39,6 +39,7 @@ def collect_garbage(backend: Backend, packer: Packer, dry_run: bool) -> GcReport
             expiring.drop_expired(backend)
             orphans.forget_dropped(backend)
             freed = collector.collect(backend, packer.pack_all, check)
+            backend.tidy_bucket()
     return GcReport(pruner.branches, pruner.snapshots, freed.nodes, freed.size_bytes)
 
 

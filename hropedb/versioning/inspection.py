@@ -13,6 +13,7 @@ from hropedb.rope.graph import COMPLETE, REACHED
 from hropedb.rope.packing import Batch
 from hropedb.storage import changes, generations, log, paging, pins
 from hropedb.storage.backend import Backend, Reader, Space
+from hropedb.storage.nodes import blame_object
 from hropedb.storage.reachability import (
     PackInfo,
     Reachability,
@@ -77,7 +78,8 @@ class _Verifier:
         """Notes only the nodes that a read would find, so that a hole in the index shows too."""
         self._nodes += len(nodes)
         if not pack.is_intact:
-            self._faults[f"pack {pack.number} is damaged"] += ()
+            blame = blame_object(reader.object_of(pack.number))
+            self._faults[f"pack {pack.number} is damaged{blame}"] += ()
         else:
             indexed = find_indexed(reader, pack.number, nodes.fingerprints())
             self._reachability.graph.add(nodes.select(indexed))

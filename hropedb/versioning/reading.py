@@ -7,6 +7,7 @@ fingerprint, so it is right whenever it is found.
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from io import BytesIO
 from typing import TypeVar
 
 from hropedb import forking
@@ -17,7 +18,7 @@ from hropedb.rope.calls import NotCachedError
 from hropedb.rope.tree import RopeTree, Source
 from hropedb.storage.backend import Backend, Places, Reader
 from hropedb.storage.bounded_cache import BoundedCache
-from hropedb.storage.bulk import read_bulk
+from hropedb.storage.bulk import read_ahead, read_bulk
 from hropedb.storage.nodes import Nodes
 from hropedb.storage.records import Record
 from hropedb.versioning.view import View
@@ -93,6 +94,10 @@ class Reads:
     def content(self, tree: RopeTree, start_bytes: int, stop_bytes: int) -> bytes:
         if stop_bytes - start_bytes < BULK_READ_BYTES:
             return tree.read(start_bytes, stop_bytes)
+        if self._backend.has_bucket:
+            whole = BytesIO()
+            whole.writelines(read_ahead(tree.read, range(start_bytes, stop_bytes)))
+            return whole.getvalue()
         root = tree.fingerprint
         return self._backend.read(lambda reader: read_bulk(reader, root, start_bytes, stop_bytes))
 

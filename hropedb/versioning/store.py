@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from hropedb import forking, limits
 from hropedb.errors import InvalidInputError
@@ -47,6 +47,7 @@ from hropedb.versioning.view import View
 
 if TYPE_CHECKING:
     from hropedb.catalog import Catalog
+    from hropedb.storage.folder import FolderBackend
     from hropedb.versioning.commit import Committer
     from hropedb.versioning.grep.scan import Searches
     from hropedb.versioning.heads import Heads
@@ -340,7 +341,8 @@ class Store(MetadataReads):
         self._catalog.compact(self.backend.compact)
 
     def backup(self, folder: str) -> None:
-        self.backend.backup(user_path(folder))
+        """Of a folder store. The SDK copies any other by pushing."""
+        cast("FolderBackend", self.backend).backup(user_path(folder))
 
     def close(self) -> None:
         self.packer.wait()

@@ -2,13 +2,14 @@
 
 import _thread
 import weakref
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import suppress
 from functools import partial
 
 from hropedb.errors import CorruptionError, NotFoundError, UnavailableError
 from hropedb.protocol.service import At, Stream
 from hropedb.storage.backend import Backend, Reader, Writer
+from hropedb.storage.bulk import read_ahead
 from hropedb.storage.nodes import Nodes
 from hropedb.storage.pins import Pin
 from hropedb.storage.records import Record
@@ -58,17 +59,28 @@ class _Reading:
             yield b""
             if first:
                 yield first
-            for start in rest[::CHUNK_BYTES]:
+            for chunk in self._read_chunks(rest):
+                yield chunk
                 if self._pin.is_due:
                     self._hold(is_first=False)
-                stop = min(start + CHUNK_BYTES, rest.stop)
-                yield self._backend.read(partial(self._read, start=start, stop=stop))
         finally:
             if is_reachable():
                 self._pin.release()
             else:  # the cycle collector found this, perhaps in the middle of a transaction
                 with suppress(RuntimeError):  # Python is exiting, and the lease will end the pin
                     _thread.start_new_thread(self._pin.release, ())
+
+    def _read_chunks(self, span: range) -> Iterator[bytes]:
+        def read(start: int, stop: int) -> bytes:
+            return self._backend.read(partial(self._read, start=start, stop=stop))
+
+        if self._backend.has_bucket:
+            for window in read_ahead(read, span):
+                yield from (
+                    window[at : at + CHUNK_BYTES] for at in range(0, len(window), CHUNK_BYTES)
+                )
+        else:
+            yield from (read(at, min(at + CHUNK_BYTES, span.stop)) for at in span[::CHUNK_BYTES])
 
     def _check_stored(self, reader: Reader) -> None:
         doc = reader.document(self._record.doc)

@@ -1,4 +1,4 @@
-"""Alembic migrations, in two series: the catalog's tables, and a PostgreSQL store's own.
+"""Alembic migrations, in three series: of the catalog, of a PostgreSQL store, and of its bucket.
 
 Alembic is slow to import, so each series' newest revision is named here, and `upgrade` is called
 only when a database is at another.
@@ -52,3 +52,4 @@ class MigrationSeries(NamedTuple):
 
 CATALOG = MigrationSeries("catalog", "0001")
 STORE = MigrationSeries("store", "0001")
+OBJECTS = MigrationSeries("objects", "0001")

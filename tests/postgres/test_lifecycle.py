@@ -107,8 +107,14 @@ def test_a_missing_driver_is_named(url):
     )
 
 
-def test_backup_names_what_to_use(one, tmp_path):
-    with pytest.raises(hropedb.InvalidInputError, match=r"pg_dump.*push"):
+def test_a_backup_is_a_folder_store(one, tmp_path):
+    one.create("a", "one").fork("draft").append(" two")
+    one.set_retention("a", keep_last=5)
+    one.backup(tmp_path / "copy")
+    with hropedb.connect(tmp_path / "copy") as copy:
+        assert [each.read() for each in copy.branch("a", "draft").log()] == ["one two", "one"]
+        assert copy.retention() == one.retention()
+    with pytest.raises(hropedb.AlreadyExistsError, match="not empty"):
         one.backup(tmp_path / "copy")
 
 

@@ -27,6 +27,7 @@ FILES = {
     '{"id": "q2", "chunks": ["b", "a"], "question": "How?"}\n',
 }
 COMMANDS = """
+init
 put a a.txt
 put b a.txt
 append a a.txt

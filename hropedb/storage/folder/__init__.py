@@ -35,7 +35,7 @@ def _make_folder(folder: Path) -> None:
 
 
 class FolderBackend:
-    single_writer = True
+    single_writer, has_bucket = True, False
 
     def __init__(self, location: str, create: bool = True) -> None:
         self._folder = user_path(location).resolve()
@@ -92,6 +92,9 @@ class FolderBackend:
 
     def check_keys(self) -> None:
         self._environment.run(Tables.check_keys, False)
+
+    def tidy_bucket(self) -> None:
+        """A folder has none."""
 
     def disk_bytes(self) -> int:
         size = 0

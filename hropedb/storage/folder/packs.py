@@ -2,7 +2,7 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from itertools import chain, islice, repeat
 from struct import Struct
 from typing import TYPE_CHECKING
@@ -41,6 +41,7 @@ def _index_entries(number: int, fingerprints: bytes) -> Iterator[bytes]:
 
 class PackTables:
     __slots__ = ("_added_pack", "_dropped_pack", "dbs", "loose", "table", "txn")
+    has_bucket = False
 
     def __init__(self, txn: "lmdb.Transaction[bytes]", files: Files, write: bool) -> None:
         self.txn, self.dbs = txn, files.dbs
@@ -104,6 +105,15 @@ class PackTables:
         if number < FIRST_LOOSE:
             return self.txn.get(number.to_bytes(4), None, self.dbs.packs)
         return self.loose.blob(number)
+
+    def packs(self, numbers: Sequence[int]) -> list[bytes | None]:
+        return list(map(self.pack, numbers))
+
+    def object_of(self, number: int) -> str:
+        return ""
+
+    def shelve(self, packs: list[NewPack]) -> list[NewPack]:
+        return packs
 
     def has_packs(self, numbers: Collection[int]) -> bool:
         cursor = self.txn.cursor(self.dbs.packs)

@@ -5,6 +5,7 @@ from weakref import WeakSet
 from hropedb.storage import failover
 from hropedb.storage.backend import EVERYTHING, Space
 from hropedb.storage.postgres.connection import Connection
+from hropedb.storage.postgres.objects.link import Link
 from hropedb.storage.postgres.session import Session
 from hropedb.storage.postgres.writer import PostgresWriter
 
@@ -23,13 +24,13 @@ WHERE NOT current_setting('transaction_read_only')::boolean
 _checked: WeakSet[Connection] = WeakSet()
 
 
-def check_origin(connection: Connection) -> None:
+def check_origin(connection: Connection, link: Link) -> None:
     if connection in _checked:
         return
     session = Session(connection)
     for origin, known, last_position in session.query(_ORIGINS, failover.ORIGIN):
         if origin != known:
-            writer = PostgresWriter(session, [EVERYTHING])
+            writer = PostgresWriter(session, link, [EVERYTHING])
             failover.note_origin(writer, origin, last_position)
             writer.commit()
     _checked.add(connection)

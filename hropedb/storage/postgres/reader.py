@@ -1,21 +1,17 @@
 """The `Reader`. It fetches ahead what is usually asked for next, and remembers it."""
 
 import re
-import sys
-from array import array
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
-from hropedb.storage.backend import Location, Places, Search, Space
+from hropedb.storage.backend import Places, Space
 from hropedb.storage.paging import end_of_prefix
+from hropedb.storage.postgres.objects.link import Link
+from hropedb.storage.postgres.packs import PackReader
 from hropedb.storage.postgres.session import BEGIN_READ, Rows, Session, Statement
 from hropedb.storage.records import NO_NOTE, Document, LastChange, Move, Note, Record, Ref, unpack
 
 _KEY_DIGITS = 32
-PREFIX_BYTES = 7  # of a fingerprint, in the index of nodes
-
-_MAX_BLOB_BYTES_AT_ONCE = 32 << 20
-_MAX_LOOSE_BYTES_AHEAD = 4 << 20
 _MAX_SNAPSHOTS_AHEAD = 250
 _MAX_SNAPSHOTS_KEPT = 1000
 _WHOLE_ID = re.compile("[0-9a-f]{64}")
@@ -76,25 +72,6 @@ SELECT number, last.* FROM unnest($1::bigint[]) AS number, LATERAL (
 VALUES_OF = """
 SELECT wanted, (SELECT value FROM hropedb_value WHERE space = $1 AND key = wanted)
 FROM string_to_table($2, ' ') AS digits, decode(digits, 'hex') AS wanted"""
-_LOOSE_WITH_BLOBS = f"""
-SELECT number, CASE
-    WHEN sum(octet_length(blob)) OVER (ORDER BY number) <= {_MAX_LOOSE_BYTES_AHEAD} THEN blob END
-FROM hropedb_pack WHERE loose AND number > $1 ORDER BY number LIMIT $2"""
-
-# One statement, so that it sees a node either before its loose pack is packed, or after.
-_LOCATE = f"""
-SELECT pack, loose, hints, CASE
-    WHEN loose OR NOT held AND sum(octet_length(blob)) FILTER (WHERE NOT held) OVER (ORDER BY pack)
-        <= {_MAX_BLOB_BYTES_AT_ONCE} THEN blob END
-FROM (
-    SELECT pack, pack = ANY ($2::bigint[]) AS held,
-        string_agg(int4send(i) || int4send(slot), '') AS hints
-    FROM generate_series(0, octet_length($1::bytea) / 32 - 1) AS i, LATERAL (
-        SELECT pack, slot FROM hropedb_node
-        WHERE prefix = substr($1, i * 32 + 1, {PREFIX_BYTES}) LIMIT $3) place
-    GROUP BY pack) found,
-    LATERAL (SELECT loose, blob FROM hropedb_pack WHERE number = pack LIMIT 1) stored
-WHERE $4 OR NOT loose"""
 
 
 class Head(NamedTuple):
@@ -150,14 +127,12 @@ class _AccessPattern:
         self._parents = list(map(snapshot_key, record.parents))
 
 
-class PostgresReader:
-    def __init__(self, session: Session) -> None:
-        self._session = session
+class PostgresReader(PackReader):
+    def __init__(self, session: Session, link: Link) -> None:
+        super().__init__(session, link)
         self._documents: dict[str, Document | None] = {}
         self._refs: dict[tuple[int, str], Ref | None] = {}
         self._bodies: dict[tuple[int, bytes], bytes] = {}
-        self._values: dict[tuple[Space, bytes], bytes | None] = {}
-        self._loose: dict[int, bytes | None] = {}
         self._pattern = _AccessPattern()
 
     def _keep_documents(self, names: Collection[str], rows: Rows) -> None:
@@ -299,13 +274,6 @@ class PostgresReader:
     def last_position(self) -> int:
         return int(self._session.query("SELECT settled FROM hropedb_store")[0][0])
 
-    def value(self, space: Space, key: bytes) -> bytes | None:
-        if (space, key) not in self._values:
-            sql = "SELECT value FROM hropedb_value WHERE space = $1 AND key = $2"
-            rows = self._session.query(sql, int(space), key)
-            self._values[space, key] = rows[0][0] if rows else None
-        return self._values[space, key]
-
     def values_of(self, space: Space, keys: list[bytes]) -> list[bytes | None]:
         if new := [key.hex() for key in keys if (space, key) not in self._values]:
             rows = self._session.query(VALUES_OF, int(space), " ".join(new))
@@ -318,43 +286,3 @@ class PostgresReader:
             " WHERE space = $1 AND key > $2 ORDER BY key LIMIT $3",
             *(int(space), after, limit),
         )
-
-    def locate(
-        self, fingerprints: bytes, search: Search, held: Collection[int] | None
-    ) -> Iterator[Location]:
-        places = 1 if search is Search.ANY else None
-        rows = self._session.query(
-            _LOCATE,
-            fingerprints,
-            None if held is None else list(held),
-            places,
-            search is not Search.PACKED,
-        )
-        for number, loose, pairs, blob in rows:
-            hints = array("I", pairs)
-            if sys.byteorder == "little":
-                hints.byteswap()
-            if blob is None and held is not None and number not in held:
-                blob = self.pack(number) or b""
-            yield Location(number, loose, hints, blob)
-
-    def pack_numbers(self, loose: bool, after: int, limit: int) -> list[int]:
-        if loose:  # they are listed in order to be read, so their blobs come along
-            self._loose = dict(self._session.query(_LOOSE_WITH_BLOBS, after, limit))
-            return list(self._loose)
-        rows = self._session.query(
-            "SELECT number FROM hropedb_pack WHERE NOT loose AND number > $1"
-            " ORDER BY number LIMIT $2",
-            *(after, limit),
-        )
-        return [number for (number,) in rows]
-
-    def pack(self, number: int) -> bytes | None:
-        if blob := self._loose.get(number):
-            return blob
-        rows = self._session.query("SELECT blob FROM hropedb_pack WHERE number = $1", number)
-        return rows[0][0] if rows else None
-
-    def has_packs(self, numbers: Collection[int]) -> bool:
-        sql = "SELECT count(*) FROM hropedb_pack WHERE number = ANY ($1::bigint[])"
-        return not numbers or self._session.query(sql, list(numbers)) == [(len(set(numbers)),)]

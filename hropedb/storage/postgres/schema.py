@@ -85,7 +85,7 @@ def rewrite_tables(connection: Connection) -> None:
     CLUSTER does the same as VACUUM FULL, but can run in a transaction, which is the only place
     where `statement_timeout` can be lifted behind a pooler.
     """
-    _wait_for_older_transactions(connection)
+    wait_for_older_transactions(connection)
     with connection.configured_transaction():
         [(schema,)] = connection.execute("SELECT quote_ident(current_schema())").fetchall()
         tables = connection.execute(_TABLES_WITH_INDEX).fetchall()
@@ -97,7 +97,7 @@ def rewrite_tables(connection: Connection) -> None:
             connection.execute(f"VACUUM (FULL, ANALYZE) {schema}.{table}")
 
 
-def _wait_for_older_transactions(connection: Connection) -> None:
+def wait_for_older_transactions(connection: Connection) -> None:
     """A rewrite copies the dead rows that any open transaction can still see."""
     [(now,)] = connection.execute("SELECT pg_current_xact_id()::xid::text").fetchall()
     deadline = time.monotonic() + _OLDER_TRANSACTIONS_WAIT_SECONDS

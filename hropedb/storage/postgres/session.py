@@ -47,7 +47,7 @@ class Session:
         self._connection, self._link = connection, connection.pgconn
         self._prepared, self._decoder = connection.prepared, connection.decoder
         self._waiting: list[Statement] = []
-        self.may_have_committed = False
+        self.may_have_committed = self.has_turn = False  # the turn is at the bucket
         self.round_trips = 0
 
     def queue(self, *statement: Any) -> None:

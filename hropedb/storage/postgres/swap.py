@@ -15,7 +15,9 @@ from hropedb.storage.backend import KEY_LOCK, QUOTAS_VERSION, Addition, NewPack,
 from hropedb.storage.bounded_cache import BoundedCache
 from hropedb.storage.pins import COLLECTOR
 from hropedb.storage.postgres import counters, locks
-from hropedb.storage.postgres.reader import PREFIX_BYTES, Head, PostgresReader, snapshot_key
+from hropedb.storage.postgres.objects.link import Link
+from hropedb.storage.postgres.packs import PREFIX_BYTES
+from hropedb.storage.postgres.reader import Head, PostgresReader, snapshot_key
 from hropedb.storage.postgres.session import BEGIN_WRITE, Session
 from hropedb.storage.postgres.writer import triggers_packing
 from hropedb.storage.records import NO_NOTE, Action, Document, Note, Ref, pack
@@ -73,8 +75,10 @@ class _NoSession:
 class _Draft(PostgresReader):
     """A `Writer` that knows one head, and takes one commit to it."""
 
-    def __init__(self, head: Head, last_number: int, quotas_version: bytes | None) -> None:
-        super().__init__(cast(Session, _NoSession))
+    def __init__(
+        self, link: Link, head: Head, last_number: int, quotas_version: bytes | None
+    ) -> None:
+        super().__init__(cast(Session, _NoSession), link)
         self.old, self._last_number, self.quotas_version = head, last_number, quotas_version
         self._documents[head.doc.name] = head.doc
         self._refs[head.doc.number, head.ref.name] = head.ref
@@ -146,7 +150,8 @@ class Swap(NamedTuple, Generic[T]):
 class Swaps:
     """The heads that one connection last saw, and commits against them. Thread-safe."""
 
-    def __init__(self) -> None:
+    def __init__(self, link: Link) -> None:
+        self._link = link
         self._heads = BoundedCache[str, Head](_HEADS)
         self.last_number = int.from_bytes(os.urandom(4))
         self.quotas_version: bytes | None = None
@@ -160,7 +165,7 @@ class Swaps:
         docs = [name for name in names if not name.startswith(KEY_LOCK)]
         if len(docs) != 1 or not (head := self._heads.pop(docs[0], None)):
             return None
-        draft = _Draft(head, self.last_number, self.quotas_version)
+        draft = _Draft(self._link, head, self.last_number, self.quotas_version)
         try:
             result = work(cast(Writer, draft))
         except (_NeedsTransactionError, HropeError):  # the error may come of a stale head
@@ -171,7 +176,7 @@ class Swaps:
         """Whether the commit has landed. It is safe to repeat: the head can't be swapped twice."""
         draft = swap.draft
         (doc, old, _), new = draft.old, draft.new
-        blob, fingerprints, _ = draft.loose or (None, None, None)
+        blob, fingerprints, *_ = draft.loose or (None, None)
         session.queue(BEGIN_WRITE)
         locks.take(session, swap.names)
         additions = counters.lock(session, draft.additions) if draft.additions else ()
@@ -186,4 +191,4 @@ class Swaps:
             self.last_number = rows[0][0]
             self._heads.put(doc.name, Head(doc, new, draft.body))
             return True
-        return is_repeat and PostgresReader(session).snapshot(doc, new.snapshot) is not None
+        return is_repeat and bool(PostgresReader(session, self._link).snapshot(doc, new.snapshot))

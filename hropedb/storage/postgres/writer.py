@@ -8,9 +8,11 @@ from hropedb.rope.content import Kind
 from hropedb.storage.backend import KEY_LOCK, QUOTAS_VERSION, Addition, NewPack, Space
 from hropedb.storage.pins import COLLECTOR
 from hropedb.storage.postgres import counters, locks
+from hropedb.storage.postgres.objects import index
+from hropedb.storage.postgres.objects.link import SETTING, Link, time_of
+from hropedb.storage.postgres.packs import PREFIX_BYTES
 from hropedb.storage.postgres.reader import (
     DOCUMENTS_WITH_MAIN,
-    PREFIX_BYTES,
     VALUES_OF,
     PostgresReader,
     snapshot_key,
@@ -33,7 +35,8 @@ _CACHED_STATE = (
 _NUMBERS_AND_SETTINGS = f"""
 SELECT nextval('hropedb_number'), nextval('hropedb_number'),
     (SELECT value FROM hropedb_value WHERE space = {Space.SETTINGS:d} AND key = $1),
-    (SELECT value FROM hropedb_value WHERE space = {Space.SETTINGS:d} AND key = $2)"""
+    (SELECT value FROM hropedb_value WHERE space = {Space.SETTINGS:d} AND key = $2),
+    (SELECT value FROM hropedb_value WHERE space = {Space.SETTINGS:d} AND key = $3)"""
 _SET_REF = """
 INSERT INTO hropedb_ref (doc, name, snapshot, is_tag, time_us) VALUES ($1, $2, $3, $4, $5)
 ON CONFLICT (doc, name) DO UPDATE SET snapshot = $3, is_tag = $4, time_us = $5"""
@@ -59,9 +62,9 @@ def triggers_packing(number: int, loose: NewPack) -> bool:
 
 
 class PostgresWriter(PostgresReader):
-    def __init__(self, session: Session, names: Collection[str]) -> None:
+    def __init__(self, session: Session, link: Link, names: Collection[str]) -> None:
         """Takes the locks, and only then reads what they guard."""
-        super().__init__(session)
+        super().__init__(session, link)
         self._entries: list[Statement] = []
         self._new_documents: set[int] = set()
         self._wants_packing = False
@@ -70,15 +73,17 @@ class PostgresWriter(PostgresReader):
         keys = [name.removeprefix(KEY_LOCK) for name in names if name.startswith(KEY_LOCK)]
         session.queue(BEGIN_WRITE)
         locks.take(session, names)
-        rows, receipts, [(*numbers, collector, quotas)] = session.query_all(
+        rows, receipts, [(*numbers, collector, quotas, objects)] = session.query_all(
             (DOCUMENTS_WITH_MAIN, "\n".join(docs)),
             (VALUES_OF, int(Space.IDEMPOTENCY), " ".join(keys)),
-            (_NUMBERS_AND_SETTINGS, COLLECTOR, QUOTAS_VERSION),
+            (_NUMBERS_AND_SETTINGS, COLLECTOR, QUOTAS_VERSION, SETTING),
         )
         self._keep_documents(docs, rows)
         self._values = {(Space.IDEMPOTENCY, key): receipt for key, receipt in receipts}
         self._values[Space.SETTINGS, COLLECTOR] = collector
         self._values[Space.SETTINGS, QUOTAS_VERSION] = self.quotas_version = quotas
+        self._values[Space.SETTINGS, SETTING] = objects
+        self._bucket_setting = link.learn(objects)
         self._numbers: list[int] = sorted(numbers, reverse=True)
         self.spare_number = self._numbers[0]
         self._numbers_per_trip = max(len(docs), 16)
@@ -225,13 +230,30 @@ class PostgresWriter(PostgresReader):
     def add_packs(self, packs: Collection[NewPack]) -> list[int]:
         numbers = [self._next_number() for _ in packs]
         for number, new in zip(numbers, packs, strict=True):
-            self._session.queue(_ADD_PACK, number, new.loose, new.blob, new.fingerprints)
+            self._add_pack(number, new)
             self._wants_packing |= new.loose and triggers_packing(number, new)
         return numbers
+
+    def _add_pack(self, number: int, new: NewPack) -> None:
+        """If gc may have taken its object for a crash's leftover, the pack goes into the tables."""
+        setting = self._bucket_setting
+        if new.shelf and setting and time_of(new.shelf.object) >= setting.horizon_us:
+            self._session.queue(_ADD_PACK, number, False, b"", b"")
+            index.add(self._session, number, new.shelf, new.fingerprints)
+        else:
+            self._session.queue(_ADD_PACK, number, new.loose, new.blob, new.fingerprints)
+
+    def move_packs(self, packs: dict[int, NewPack]) -> None:
+        """Stores them afresh, each under the number that it has."""
+        for number, new in packs.items():
+            self.drop_pack(number, None)
+            self._add_pack(number, new)
 
     def drop_pack(self, number: int, fingerprints: bytes | None) -> None:
         self._loose.pop(number, None)
         self._session.queue(_DROP_PACK, number)
+        if self._bucket_setting:
+            index.drop(self._session, number)
 
     def wants_packing(self) -> bool:
         return self._wants_packing

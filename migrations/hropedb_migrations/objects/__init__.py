@@ -1,0 +1,1 @@
+"""The tables that a PostgreSQL store gains with a bucket."""
