@@ -24,6 +24,7 @@ SECTIONS = [
     "lines",
     "trees",
     "layouts",
+    "objects",
 ]
 
 # Beside the checkout, since /tmp may be in memory, where a sync costs nothing.

@@ -23,7 +23,7 @@ def test_an_unused_object_is_kept_for_a_while(db, url, bucket):
     kept = objects(bucket)
     db.create("dropped", noise(2 * MB, 1))
     db.delete("dropped", purge=True)
-    assert db.gc().size_bytes >= 2 * MB
+    assert db.gc().freed_bytes >= 2 * MB
     assert len(objects(bucket)) == 2
     stop_keeping(url)
     db.gc()
@@ -77,8 +77,8 @@ def test_a_write_whose_object_was_deleted_under_it_loses_nothing(db, url, bucket
             return super().read(size)
 
     with db.transaction() as both:
-        both.write("first", io.BytesIO(content))
-        both.write("second", Second(b"x"))
+        both.put("first", io.BytesIO(content))
+        both.put("second", Second(b"x"))
     assert bytes_in_tables(url) > len(content)
     assert read_afresh(url, "first") == content
 

@@ -53,7 +53,7 @@ def test_an_upload_that_fails_halfway_commits_nothing(url, relay):
             db.create("large", Source(noise(50 * MB)))
         relay.refusal = None
         assert list(db.docs()) == []
-        assert db.gc().size_bytes > 0
+        assert db.gc().freed_bytes > 0
 
 
 def test_readers_of_a_silent_bucket_leave_connections_for_commits(db, url, relay):
@@ -87,7 +87,7 @@ def test_two_servers_with_gc_lose_nothing_when_each_part_is_killed(tmp_path):
                 doc = f"{number}/{n}"
                 content = shared + noise(1_200_000 if number < 2 else 3000, doc)
                 with suppress(UnavailableError, ConflictError):
-                    db.write(doc, content)
+                    db.put(doc, content)
                     if n % 2:
                         db.delete(doc, purge=True)
                     else:

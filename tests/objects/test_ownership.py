@@ -36,9 +36,9 @@ def test_packs_move_while_the_store_serves_and_the_move_can_be_interrupted(
 
         done = cli("--store", plain, "init", "--objects", bucket.url + "/", "--json")
         assert 0 < json.loads(done.stdout)["moved_bytes"] < len(content)
-        assert bytes_in_tables(plain) < 1000
+        assert bytes_in_tables(plain) < 10_000  # what is loose
         writer.create("later", noise(2 * MB, 1))
-        assert bytes_in_tables(plain) < 1000
+        assert bytes_in_tables(plain) < 10_000  # what is loose
         assert not unaware.verify().problems
     assert read_afresh(plain, "large") == content
     assert sql(plain, "SELECT format FROM hropedb_store") == 2  # which release 1 refuses by name

@@ -49,7 +49,8 @@ def test_small_commits_send_nothing_to_it(db, url, relay):
         for number in range(20):
             other.append("chat", f"line {number}\n")
         assert "PUT" not in relay.requests
-    assert db.gc().nodes == 0
+    assert bytes_in_tables(url) > 200_000
+    db._service.packer.pack_all()
     assert bytes_in_tables(url) < 20_000  # the repeats are gone
     assert read_afresh(url, "part") == content[:200_000]
 
@@ -100,7 +101,7 @@ def test_random_work_agrees_with_plain_bytes(tmp_path, monkeypatch, seed):
                 borrowed = dice.choice([b"", *model.values()])[: dice.randrange(40_000)]
                 cut = dice.randrange(len(old) + 1)
                 model[doc] = old[:cut] + noise(dice.choice([9, 30_000]), step) + borrowed
-                db.write(doc, model[doc])
+                db.put(doc, model[doc])
             if step % 10 == 9:
                 with hropedb.connect(url) as other:
                     assert {name: other.checkout(name).read() for name in other.docs()} == model
