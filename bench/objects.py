@@ -14,6 +14,7 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from functools import partial
+from io import BytesIO
 from itertools import count
 from pathlib import Path
 from zlib import crc32
@@ -27,23 +28,17 @@ from hropedb.storage.postgres.objects.bucket import Bucket
 from hropedb.storage.postgres.schema import TABLES
 
 PIECE_BYTES, THREADS = 10_000_000, 4
-FILES, FILE_BYTES = int(os.environ.get("GIGABYTES", 5)), 1_000_000_000
+FILES, FILE_BYTES = 5, 1_000_000_000
 NOISE = random.Random(0).randbytes(PIECE_BYTES)
 
 
-class Noise:
-    """A file that shares nothing with any other, and costs little to make."""
-
-    def __init__(self, seed):
-        self._dice, self._left, self._piece, self.checksum = random.Random(seed), FILE_BYTES, b"", 0
-
-    def read(self, size):
-        if self._left and not self._piece:
-            whole = NOISE.translate(bytes(self._dice.sample(range(256), 256)))
-            self._piece, self._left = memoryview(whole), self._left - PIECE_BYTES
-            self.checksum = crc32(whole, self.checksum)
-        data, self._piece = bytes(self._piece[:size]), self._piece[size:]
-        return data
+def noise(seed):
+    """A file that shares nothing with any other."""
+    dice, file = random.Random(seed), BytesIO()
+    for _ in range(FILE_BYTES // PIECE_BYTES):
+        file.write(NOISE.translate(bytes(dice.sample(range(256), 256))))
+    file.seek(0)
+    return file
 
 
 @contextmanager
@@ -86,14 +81,15 @@ def bare_bucket(bucket):
 
 
 def transfer(db, doc):
-    source = Noise(doc)
+    source = noise(doc)
+    expected = crc32(source.getbuffer())
     write = seconds(lambda: db.put(doc, source))
 
     def read():
         checksum = 0
         for chunk in db.checkout(doc).stream():
             checksum = crc32(chunk, checksum)
-        assert checksum == source.checksum
+        assert checksum == expected
 
     return write, seconds(read)
 
@@ -123,7 +119,9 @@ def rows(scratch):
         with psycopg.connect(url) as connection:
             sql = f"SELECT sum(pg_total_relation_size(name))::bigint FROM ({TABLES}) tables"
             [(in_tables,)] = connection.execute(sql).fetchall()
-        yield Row(f"In PostgreSQL, of {FILES} GB", "the content", in_tables, FILES * FILE_BYTES, "B")
+        yield Row(
+            f"In PostgreSQL, of {FILES} GB", "the content", in_tables, FILES * FILE_BYTES, "B"
+        )
         yield small_commits(url, plain_url)
         with serving(url, Path(scratch, "log")) as (pid, front), hropedb.connect(front) as db:
             write, read = transfer(db, "through a server")

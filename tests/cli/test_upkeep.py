@@ -61,6 +61,7 @@ def test_a_folder_may_begin_with_a_tilde_that_names_no_user(cli_for, tmp_path):
 
 
 def test_a_quota_is_set_listed_and_cleared(cli):
+    cli("init")
     cli("quota", "--prefix", "b", "--max-bytes", "1KiB")
     assert cli.json("quota", "--prefix", "a/", "--max-bytes", "1.5MB") == {
         "a": {"max_bytes": 1_500_000, "used_bytes": 0}

@@ -64,6 +64,7 @@ def attempts(doc):
         "POST /v1/batch": [{"json": {"operations": [op]}} for op in operations],
         "POST /v1/erase": [{"json": {"prefix": doc}}],
         "PUT /v1/protected-labels": [{"json": {"name": "live", "prefix": doc}}],
+        "PUT /v1/quotas": [{"json": {"prefix": doc, "max_bytes": 1}}],
         "PUT /v1/retention": [{"json": {"prefix": doc, "keep_last": 1}}],
         "POST /v1/chat/completions": [{"json": chat}],
         "POST /v1/sync": [{"params": {"call": "find"}, "content": encode([[(doc, "main")]])}],
@@ -73,7 +74,12 @@ def attempts(doc):
 
 
 WHOLE_STORE = {"POST /v1/verify", "POST /v1/gc", "POST /v1/compact", "GET /metrics"}
-NARROWED = {"GET /v1/retention", "GET /v1/protected-labels", "GET /v1/traffic/exchange"}
+NARROWED = {
+    "GET /v1/retention",
+    "GET /v1/quotas",
+    "GET /v1/protected-labels",
+    "GET /v1/traffic/exchange",
+}
 """They name no document. The tests of listings and of recording show what they give."""
 
 

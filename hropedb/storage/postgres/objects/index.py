@@ -65,13 +65,18 @@ class Lookup:
     def __init__(self, session: Session, fingerprints: bytes, is_one_place_enough: bool) -> None:
         self._session, self._is_one_place_enough = session, is_one_place_enough
         self._prefixes = _prefixes(fingerprints)
-        self._wanted = defaultdict[bytes, list[int]](list)
-        for i, prefix in enumerate(self._prefixes):
-            self._wanted[prefix].append(i)
+        self._wanted = {prefix: i for i, prefix in enumerate(self._prefixes)}
+        self._twins = defaultdict[int, list[int]](list)  # other nodes that have the same prefix
+        for i, prefix in (
+            enumerate(self._prefixes) if len(self._wanted) < len(self._prefixes) else ()
+        ):
+            if (last := self._wanted[prefix]) != i:
+                self._twins[last].append(i)
         self.hints = defaultdict[tuple[Shelf, int], "array[int]"](lambda: array("I"))
 
     def unplaced(self) -> list[int]:
-        return sorted(i for indexes in self._wanted.values() for i in indexes)
+        lasts = self._wanted.values()
+        return [*lasts, *(i for last in self._twins.keys() & lasts for i in self._twins[last])]
 
     def note_placed(self, indexes: Iterable[int]) -> None:
         if self._is_one_place_enough:
@@ -87,7 +92,9 @@ class Lookup:
         for number, first_slot, prefixes, *shelf in self._session.query_all(*statements)[1]:
             pairs: list[int] = []
             for slot, (prefix,) in enumerate(_PREFIX.iter_unpack(prefixes), first_slot):
-                for i in take(prefix, ()):
+                if (i := take(prefix, None)) is not None:
                     pairs += i, slot
+                    for twin in self._twins.get(i, ()):
+                        pairs += twin, slot
             if pairs:
                 self.hints[Shelf(*shelf), number].extend(pairs)
