@@ -29,6 +29,7 @@ _COMMAND_MODULES = (
     "export",
     "run",
     "serve",
+    "console",
     "traffic",
     "mcp",
     "tokens",

@@ -88,8 +88,8 @@ def log(
         if json and patch:
             print_json([_described(db, snapshot, unified) for snapshot in snapshots])
         elif graph or patch:
-            from hropedb.cli.graph import Graph
             from hropedb.cli.patches import print_patch
+            from hropedb.sdk.graph import Graph
 
             drawing = Graph()
             for snapshot in snapshots:

@@ -41,8 +41,8 @@ class Gateway:
         self._optimizer = Optimizer(settings, store, tokenizer) if settings.optimize else None
         self._settings = settings
         self._upstream = Upstream(settings)
-        self._replicas = {replica.url: replica for replica in self._upstream.replicas}
-        self._preparer = Preparer(settings, len(self._replicas), tokenizer, self._optimizer)
+        self.replicas = {replica.url: replica for replica in self._upstream.replicas}
+        self._preparer = Preparer(settings, len(self.replicas), tokenizer, self._optimizer)
         self._owners = ResponseOwners(store.backend)
         self._recorder = Recorder(store, settings.record) if settings.record else None
 
@@ -66,7 +66,7 @@ class Gateway:
         owner = await self._owner_of_named_response(incoming)
         prepared = await self._preparer.prepare(incoming, owner.conversation if owner else None)
         outgoing = prepared.outgoing
-        outgoing.replica = self._replicas.get(owner.replica) if owner else None
+        outgoing.replica = self.replicas.get(owner.replica) if owner else None
         is_stored = _is_stored_response(incoming)
         with self._recorded(incoming, prepared) as recording:
             incoming.content = incoming.body = None
@@ -128,7 +128,7 @@ class Gateway:
         self, body: AsyncIterator[bytes], reply: Reply, tenant: str, conversation: str | None
     ) -> AsyncIterator[bytes]:
         """The body. Where it matters, every worker knows its owner before the caller has its id."""
-        matters = bool(tenant) or len(self._replicas) > 1 or bool(self._settings.optimize)
+        matters = bool(tenant) or len(self.replicas) > 1 or bool(self._settings.optimize)
         is_due = matters or conversation is not None
 
         async def keep() -> None:

@@ -9,6 +9,7 @@ import socket
 import ssl
 import tempfile
 import threading
+from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
 from multiprocessing.process import BaseProcess
@@ -114,13 +115,15 @@ def configure(settings: Settings, is_main: bool = False) -> uvicorn.Config:
     )
 
 
-def serve(settings: Settings) -> None:
+def serve(settings: Settings, announce: Callable[[str], object] = str) -> None:
+    """`announce` is given the URL, once connections to it are accepted."""
     heap.configure()
     check(settings)
     listener, url = listen(settings)
     config = configure(settings, is_main=True)
     logs.start(settings.log_level)
     logs.note(logging.INFO, "listening", url=url, workers=settings.workers)
+    announce(url)
     if settings.workers > 1:
         with tempfile.TemporaryDirectory(prefix="hropedb-metrics-") as folder:
             os.environ[metrics.SHARED_FOLDER] = folder

@@ -59,6 +59,11 @@ class Summary(NamedTuple):
     def time(self) -> datetime:
         return to_datetime(self.facts.time_us)
 
+    @property
+    def recorded_us(self) -> int:
+        """Its snapshot's time, by which listings go."""
+        return int(self.id.partition("-")[0], 16)
+
     def as_json(self) -> Json:
         facts = self.facts._asdict()
         facts["usage"] = self.facts.usage and self.facts.usage._asdict()

@@ -5,7 +5,7 @@ Conversations are what is drawn by lot, so they, and not requests, are the inter
 """
 
 import math
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -40,21 +40,59 @@ class Comparison(NamedTuple):
         return self._asdict() | groups
 
 
-def compare(summaries: Iterable[Summary]) -> Comparison | None:
-    """None if no exchange was recorded during a holdout."""
-    groups: dict[bool, defaultdict[str, list[Usage]]] = {
-        h: defaultdict(list) for h in (False, True)
-    }
-    has_holdout = counts_hits = False
-    for summary in filter(is_computed, summaries):
+class _Arm:
+    def __init__(self) -> None:
+        self.requests, self.computed = Counter[str](), Counter[str]()  # by conversation
+        self.prompt_tokens = self.cached_tokens = self.written_tokens = 0
+
+    def add(self, conversation: str, usage: Usage) -> None:
+        self.requests[conversation] += 1
+        self.computed[conversation] += max(usage.prompt_tokens - (usage.cached_tokens or 0), 0)
+        self.prompt_tokens += usage.prompt_tokens
+        self.cached_tokens += usage.cached_tokens or 0
+        self.written_tokens += usage.written_tokens or 0
+
+    def measure(self) -> tuple[Group, float]:
+        """Its totals, and the variance of the logarithm of its mean, by the delta method."""
+        total, requests, count = self.computed.total(), self.requests.total(), len(self.requests)
+        mean = total / (requests or 1)
+        tokens = self.prompt_tokens, self.cached_tokens, self.written_tokens
+        group = Group(count, requests, *tokens, mean)
+        if count < 2 or not total:
+            return group, 0.0
+        squares = sum((self.computed[name] - mean * n) ** 2 for name, n in self.requests.items())
+        return group, squares / total**2 * count / (count - 1)
+
+
+class Holdout:
+    """Takes exchanges one at a time, in any order."""
+
+    def __init__(self) -> None:
+        self._arms = _Arm(), _Arm()
+        self._has_holdout = self._counts_hits = False
+
+    def add(self, summary: Summary) -> None:
         facts = summary.facts
-        has_holdout |= facts.is_held_out is not None
-        if facts.is_held_out is not None and facts.usage:
-            groups[facts.is_held_out][summary.doc].append(facts.usage)
-            counts_hits |= facts.usage.cached_tokens is not None  # SGLang leaves out a 0
-    if not has_holdout:
-        return None
-    (optimized, one), (held_out, other) = (_measure(list(g.values())) for g in groups.values())
+        if facts.is_held_out is not None and is_computed(summary):
+            self._has_holdout = True
+            if facts.usage:
+                self._arms[facts.is_held_out].add(summary.doc, facts.usage)
+                self._counts_hits |= facts.usage.cached_tokens is not None  # SGLang leaves out a 0
+
+    def compare(self) -> Comparison | None:
+        """None if no exchange was recorded during a holdout."""
+        return _compared(*self._arms, self._counts_hits) if self._has_holdout else None
+
+
+def compare(summaries: Iterable[Summary]) -> Comparison | None:
+    holdout = Holdout()
+    for summary in summaries:
+        holdout.add(summary)
+    return holdout.compare()
+
+
+def _compared(changed: _Arm, held: _Arm, counts_hits: bool) -> Comparison:
+    (optimized, one), (held_out, other) = changed.measure(), held.measure()
     if not (counts_hits and optimized.requests and held_out.computed_tokens_per_request):
         return Comparison(optimized, held_out, None, None)
     ratio = optimized.computed_tokens_per_request / held_out.computed_tokens_per_request
@@ -62,29 +100,6 @@ def compare(summaries: Iterable[Summary]) -> Comparison | None:
         return Comparison(optimized, held_out, 1 - ratio, None)
     spread = math.exp(_student_t(fewest - 1) * math.sqrt(one + other))
     return Comparison(optimized, held_out, 1 - ratio, (1 - ratio * spread, 1 - ratio / spread))
-
-
-def _measure(conversations: list[list[Usage]]) -> tuple[Group, float]:
-    """The group's totals, and the variance of the logarithm of its mean, by the delta method."""
-    usages = [usage for conversation in conversations for usage in conversation]
-    total = sum(map(_computed, usages))
-    mean, count = total / (len(usages) or 1), len(conversations)
-    group = Group(
-        count,
-        len(usages),
-        sum(usage.prompt_tokens for usage in usages),
-        sum(usage.cached_tokens or 0 for usage in usages),
-        sum(usage.written_tokens or 0 for usage in usages),
-        mean,
-    )
-    if count < 2 or not total:
-        return group, 0.0
-    squares = sum((sum(map(_computed, each)) - mean * len(each)) ** 2 for each in conversations)
-    return group, squares / total**2 * count / (count - 1)
-
-
-def _computed(usage: Usage) -> int:
-    return max(usage.prompt_tokens - (usage.cached_tokens or 0), 0)
 
 
 def _student_t(degrees: int) -> float:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import cache, partial
 from inspect import signature
-from typing import Any
+from typing import Any, TypeVar
 
 from hropedb import limits
 from hropedb.errors import AccessError
@@ -25,6 +25,7 @@ from hropedb.protocol.service import (
     Stream,
 )
 from hropedb.rope.content import Kind
+from hropedb.rope.tree import RopeTree
 from hropedb.storage.records import Record, Ref
 from hropedb.storage.upload import Upload
 from hropedb.sync.peer import Peer
@@ -34,6 +35,8 @@ from hropedb.versioning.commit import Request, check_operations, needs_staging
 from hropedb.versioning.scope import Scope
 from hropedb.versioning.store import Store
 from hropedb_server.auth.tokens import Token
+
+T = TypeVar("T")
 
 
 def _docs_read(value: Any) -> Iterator[str]:
@@ -162,6 +165,11 @@ class Scoped:
         self, at: At, start: int, stop: int | None, unit: str | None, path: str | None = None
     ) -> Stream:
         return self._store.stream(self._at(at), start, stop, unit, path)
+
+    def inspect(self, at: At, work: Callable[[Record, RopeTree], T]) -> T:
+        """Runs `work` on a snapshot's content, in one read transaction."""
+        self._at(at)
+        return self._store.read_transaction(lambda v: work(found := v.resolve(at), v.tree(found)))
 
     def sort(self, heads: Sequence[At], block_size: int = 1) -> Sorted:
         return self._store.sort(list(map(self._at, heads)), block_size)

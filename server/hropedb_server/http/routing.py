@@ -37,10 +37,6 @@ from hropedb_server.problems import problem_response, with_status
 F = TypeVar("F", bound=Callable[..., Any])
 
 _PIECE_BYTES = 2 << 20
-_SAFETY_HEADERS = [
-    (b"x-content-type-options", b"nosniff"),
-    (b"content-security-policy", b"default-src 'none'; sandbox"),
-]
 _DOC = fastapi.Path(min_length=1, description="A name, percent-encoded. It may hold slashes.")
 _PROBLEM = {
     "description": "A problem, named by its code.",
@@ -67,6 +63,11 @@ class Endpoint(APIRoute):
     api_error   makes it a route of another API, which is relayed: its query is not checked,
                 and this gives the members that an error has in that API's form
     """
+
+    safety_headers: Sequence[tuple[bytes, bytes]] = (
+        (b"x-content-type-options", b"nosniff"),
+        (b"content-security-policy", b"default-src 'none'; sandbox"),
+    )
 
     def __init__(
         self,
@@ -128,7 +129,7 @@ class Endpoint(APIRoute):
             nonlocal status, has_begun
             if not has_begun:
                 status, has_begun = message["status"], True
-                message["headers"] = [*message["headers"], *_SAFETY_HEADERS]
+                message["headers"] = [*message["headers"], *self.safety_headers]
             is_long = len(message.get("body", b"")) > _PIECE_BYTES
             await (_send_in_pieces(message, send) if is_long else send(message))
 
@@ -167,7 +168,7 @@ class Endpoint(APIRoute):
         if self._right:
             call.token.require(self._right, getattr(call, "doc", None))
         arguments = {}
-        if not self._api_error and (query := _parse_query(scope["query_string"])):
+        if not self._api_error and (query := parse_fields(scope["query_string"])):
             if "query" not in self._adapters:
                 raise InvalidInputError(f"the query has the unknown parameter {min(query)!r:.80}")
             arguments["query"] = validate(self._adapters["query"], query, "the query", True)
@@ -212,7 +213,7 @@ class Endpoint(APIRoute):
 
 
 class Routes:
-    """The routes of one module. `app` lists the modules."""
+    """The routes of one module. `api` lists the modules."""
 
     def __init__(self, tag: str) -> None:
         self._tag = tag
@@ -257,11 +258,14 @@ def _doc_in(scope: Scope, start: int) -> str:
     return path[start:]
 
 
-def _parse_query(raw: bytes) -> dict[str, str]:
+def parse_fields(raw: bytes, most: int = 32) -> dict[str, str]:
+    """Those of a query, or of a form."""
     if not raw:
         return {}
     try:
-        pairs = parse_qsl(raw.decode(), keep_blank_values=True, errors="strict", max_num_fields=32)
+        pairs = parse_qsl(
+            raw.decode(), keep_blank_values=True, errors="strict", max_num_fields=most
+        )
     except ValueError:
         raise InvalidInputError("the query is not UTF-8, or has too many parameters") from None
     query = dict(pairs)

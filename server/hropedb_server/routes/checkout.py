@@ -85,6 +85,12 @@ def checkout(call: Call, query: CheckoutQuery) -> Response:
     else:
         headers["content-type"], chunks = MEDIA_TYPES[stream.record.kind], stream.chunks
         headers["content-length"] = str(stream.size_bytes)
+    return streamed(call, stream, chunks, status, headers)
+
+
+def streamed(
+    call: Call, stream: Stream, chunks: Iterator[bytes], status: int, headers: dict[str, str]
+) -> Response:
     if stream.size_bytes <= CHUNK_BYTES:
         return Response(b"".join(chunks), status, headers)
     return _Download(stream, chunks, call.worker.quick, status, headers)

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from hropedb import limits
 from hropedb.errors import NotFoundError
+from hropedb.gateway.recording.exchange import Contents, Summary
 from hropedb.gateway.recording.holdout import compare
 from hropedb.gateway.recording.reading import StoredRecordings, computed
 from hropedb.protocol.checks import check_count
@@ -41,7 +42,7 @@ class ExplainQuery(Selection):
     )
 
 
-def _recordings(call: Call, prefix: str = "") -> StoredRecordings:
+def recordings_for(call: Call, prefix: str = "") -> StoredRecordings:
     """Under the recorder's prefix, a tenant gets its own. Elsewhere, what its token covers."""
     record, name = call.worker.settings.record, prefix.removesuffix("/")
     if record and not call.token.covers(record := record.removesuffix("/")):
@@ -51,6 +52,13 @@ def _recordings(call: Call, prefix: str = "") -> StoredRecordings:
     return StoredRecordings(call.service)
 
 
+def find_exchange(call: Call, id: str) -> tuple[Summary, Contents]:
+    try:
+        return recordings_for(call).exchange(id)
+    except NotFoundError:
+        return StoredRecordings(call.service).exchange(id)
+
+
 def _times(query: Selection) -> tuple[int | None, int | None]:
     return decode_time(query.since, "since"), decode_time(query.until, "until")
 
@@ -58,7 +66,7 @@ def _times(query: Selection) -> tuple[int | None, int | None]:
 @routes.add("GET", "/v1/traffic", "read", answers=dict[str, Any])
 def list_exchanges(call: Call, query: TrafficQuery) -> object:
     """Recorded exchanges with their times and usage, newest first. No content is read."""
-    recordings = _recordings(call, query.prefix)
+    recordings = recordings_for(call, query.prefix)
     found, cursor = recordings.page(query.prefix, *_times(query), query.cursor, query.limit)
     return {"items": [summary.as_json() for summary in found], "cursor": cursor}
 
@@ -66,10 +74,7 @@ def list_exchanges(call: Call, query: TrafficQuery) -> object:
 @routes.add("GET", "/v1/traffic/exchange", "read", answers=dict[str, Any])
 def get_exchange(call: Call, query: ExchangeQuery) -> object:
     """One exchange. `body`, `sent` and `response` are strings, which keep their exact bytes."""
-    try:
-        summary, contents = _recordings(call).exchange(query.id)
-    except NotFoundError:
-        summary, contents = StoredRecordings(call.service).exchange(query.id)
+    summary, contents = find_exchange(call, query.id)
     return summary.as_json() | {
         n: v.decode(errors="replace") for n, v in contents._asdict().items()
     }
@@ -79,7 +84,7 @@ def get_exchange(call: Call, query: ExchangeQuery) -> object:
 def explain_traffic(call: Call, query: ExplainQuery) -> object:
     """Why the recorded requests missed the cache, as `explain --recorded --json` prints it."""
     limits.REQUESTS_PER_HTTP_PLAN.check(check_count(query.limit, "limit", 1))
-    recordings = _recordings(call, query.prefix)
+    recordings = recordings_for(call, query.prefix)
     listed = recordings.latest(query.prefix, *_times(query), query.limit + 1)
     holdout = compare(found := listed[-query.limit :])
     more = {"holdout": holdout and holdout.as_json(), "has_earlier": len(listed) > len(found)}
