@@ -7,7 +7,7 @@ BUILD_INPUTS := pyproject.toml setup.py $(wildcard native/*/*.[ch] native/*/buil
 C_FILES = $(wildcard native/*/*.[ch] native/*/tests/*.[ch] tests/*/*.c)
 PEERS := pygit2==1.21.0 doltlite==0.51.3 loro==1.19.0 hashrope==0.3.4 matplotlib
 
-.PHONY: demo quick test lint sanitize bench clean
+.PHONY: demo quick test lint lint-console sanitize bench clean
 
 demo: .venv/with-package
 	$(BIN)/hropedb demo
@@ -28,6 +28,11 @@ lint: .venv/with-tools
 	for cc in gcc clang; do \
 	    $$cc -std=c11 -Wall -Wextra -Werror -fsyntax-only $(filter-out %/selftest.c,$(wildcard native/*/*.c)) || exit; \
 	done
+
+# Needs npm, which installs Biome.
+lint-console:
+	.ci/typescript >/dev/null
+	.cache/typescript/node_modules/.bin/biome ci
 
 # Needs clang, with its sanitizers and libFuzzer.
 sanitize:

@@ -24,6 +24,7 @@ SECTIONS = [
     "lines",
     "trees",
     "layouts",
+    "console",
     "objects",
 ]
 

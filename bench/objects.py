@@ -7,8 +7,6 @@ nothing is saved by compression or sharing. Times are wall times.
 import os
 import random
 import re
-import subprocess
-import sys
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -23,6 +21,7 @@ import psycopg
 
 import hropedb
 from bench.rows import Row, race
+from bench.serving import serving
 from hropedb.storage import open_for_bucket
 from hropedb.storage.postgres.objects.bucket import Bucket
 from hropedb.storage.postgres.schema import TABLES
@@ -50,18 +49,6 @@ def schema():
             yield f"{url}?options=-csearch_path%3D{name}"
         finally:
             connection.execute(f"DROP SCHEMA {name} CASCADE")
-
-
-@contextmanager
-def serving(url, log):
-    command = [sys.executable, "-m", "hropedb", "--store", url, "serve", "--port", "0"]
-    with log.open("w") as errors, subprocess.Popen(command, stderr=errors) as server:
-        while not (found := re.search(r"http://[\d.:]+", log.read_text())):
-            time.sleep(0.1)
-        try:
-            yield server.pid, found[0]
-        finally:
-            server.terminate()
 
 
 def seconds(work):

@@ -19,7 +19,15 @@ settings.load_profile("seeded")
 # What `make quick` leaves out, beside the tests that are marked one by one. Each is how a test's
 # id starts, after "tests/".
 SLOW = (
-    *("faults/", "postgres/", "objects/", "test_docs", "test_packaging", "aio/test_types"),
+    *(
+        "faults/",
+        "postgres/",
+        "objects/",
+        "console/",
+        "test_docs",
+        "test_packaging",
+        "aio/test_types",
+    ),
     *("engines/test_llama", "engines/test_gateway.py", "engines/test_vllm"),
     *("server/test_limits", "server/test_schema", "server/test_load", "server/test_cluster"),
     *("server/test_serve.py", "storage/test_disk", "storage/test_work", "catalog/test_following"),

@@ -25,6 +25,7 @@ def demo(in_console: bool, port: int | None, no_browser: bool) -> None:
     with TemporaryDirectory(prefix="hropedb-demo-") as folder, hropedb.connect(folder) as db:
         if in_console:
             fill(db)
+            print("This store is temporary. Its texts, its traffic and their counts are made up.")
             serve_console(folder, port, no_browser)
         else:
             tour(db)

@@ -29,7 +29,7 @@ _FARES = "\n".join(
     )
 )
 _TOOLS = [
-    {"type": "function", "function": {"name": name, "description": f"{what}. " * 8}}
+    {"type": "function", "function": {"name": name, "description": what}}
     for name, what in (
         ("find_booking", "Finds a booking by its code"),
         ("search_flights", "Lists the flights between two cities on a day"),
@@ -91,7 +91,7 @@ def _workspace(db: hropedb.Database) -> None:
 
 
 def _traffic(db: hropedb.Database) -> None:
-    """A day of requests. The held-out ones keep a clock at the top, and their tools unsorted."""
+    """A day of requests. The held-out ones have a clock at the top, and their tools unsorted."""
     dice, seen, writes = random.Random(0), [""], []
     for number in range(conversations := 72):
         time_us = now_us() - (conversations - number) * 1_150_000_000

@@ -72,6 +72,7 @@ async function keepFresh() {
 
 addEventListener("DOMContentLoaded", () => {
   showLocalTimes(document);
+  one(".tabs")?.scrollTo(one(".tabs [aria-current]")?.offsetLeft - 100, 0);
   if (!location.hash) one(".following")?.scrollIntoView({ block: "nearest" });
   keepFresh();
 });
