@@ -289,7 +289,7 @@ def _message(
 ) -> Iterator[Part]:
     kind: Kind = "tool_result" if role in ("tool", "function") else "text"
     content = message.get("content")
-    if len(message) == 2 or role != "assistant":
+    if (len(message) == 2 and content is not None) or role != "assistant":
         yield from _content(content, section, kind, role, turn, (*path, "content"), _mark(message))
         return
     if isinstance(thought := message.get("reasoning_content"), str):

@@ -74,10 +74,10 @@ def test_a_token_sees_and_does_only_what_it_may(embedded, folder):
 
 
 def test_another_site_cannot_make_the_browser_write(browser, embedded, url, tmp_path):
-    form = "<form method=post action={}/console/new><input name=doc value=a><input name=text>"
+    form = f"<form method=post action={url}/console/new><input name=doc value=a><button name=text>"
     with serving(tmp_path / "other") as other, browser.new_context() as context:
         page = context.new_page()
-        page.route(other + "/", lambda route: route.fulfill(body=form.format(url) + "<button>Go"))
+        page.route(other + "/", lambda route: route.fulfill(body=form, content_type="text/html"))
         page.goto(other + "/")
         page.click("button")
         expect(page.get_by_role("alert")).to_contain_text("only from its own pages")
