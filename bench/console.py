@@ -10,8 +10,8 @@ import httpx
 
 import hropedb
 from bench import corpus
+from bench.http_load import serving
 from bench.rows import Row, real_messages
-from bench.serving import serving
 from hropedb.gateway.recording.exchange import Facts, document_name, to_content, to_note
 from hropedb.protocol.operations import Write
 from hropedb.storage.records import now_us
@@ -92,8 +92,8 @@ def rows(scratch):
     with hropedb.connect(folder := str(Path(scratch, "store"))) as db:
         fill(db)
     with (
-        serving(folder, Path(scratch, "log")) as (_, url),
-        httpx.Client(base_url=f"{url}/console/", trust_env=False, timeout=600) as browser,
+        serving("hropedb", "--store", folder, "serve") as server,
+        httpx.Client(base_url=f"{server.url}/console/", trust_env=False, timeout=600) as browser,
     ):
         newest = re.search(r"request\?id=([\w-]+)", browser.get("traffic?period=hour").text)[1]
         for name, address in PAGES.items():

@@ -20,8 +20,8 @@ from zlib import crc32
 import psycopg
 
 import hropedb
+from bench.http_load import serving
 from bench.rows import Row, race
-from bench.serving import serving
 from hropedb.storage import open_for_bucket
 from hropedb.storage.postgres.objects.bucket import Bucket
 from hropedb.storage.postgres.schema import TABLES
@@ -110,9 +110,9 @@ def rows(scratch):
             f"In PostgreSQL, of {FILES} GB", "the content", in_tables, FILES * FILE_BYTES, "B"
         )
         yield small_commits(url, plain_url)
-        with serving(url, Path(scratch, "log")) as (pid, front), hropedb.connect(front) as db:
+        with serving("hropedb", "--store", url, "serve") as front, hropedb.connect(front.url) as db:
             write, read = transfer(db, "through a server")
-            status = Path(f"/proc/{pid}/status").read_text()
+            status = Path(f"/proc/{front.pid}/status").read_text()
         yield Row("A gigabyte in, through a server", "", write, None)
         yield Row("A gigabyte out, through a server", "", read, None)
         peak_bytes = int(re.search(r"VmHWM:\s*(\d+)", status)[1]) << 10

@@ -83,9 +83,7 @@ def wait_for_server(shell, command):
 
 def check(shell, command, shown):
     status, output = run(shell, command)
-    is_right = (status != 0) == bool(ERROR.search(shown)) and (
-        not shown or is_shown(output, shown)
-    )
+    is_right = (status != 0) == bool(ERROR.search(shown)) and (not shown or is_shown(output, shown))
     assert is_right, f"$ {command}\n{output}{END}{status}, and the page shows:\n{shown}"
     if command.endswith("&"):
         wait_for_server(shell, command)

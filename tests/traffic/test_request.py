@@ -160,3 +160,8 @@ def test_usage_counts_the_whole_prompt(response):
 
 def test_no_usage():
     assert [usage_of(each) for each in (None, [], {"usage": {"output_tokens": 3}})] == [None] * 3
+
+
+def test_tool_calls_count_in_a_message_that_has_no_content():
+    message = {"role": "assistant", "tool_calls": [{"function": {"name": "look_up"}}]}
+    assert [part.kind for part in Request({"messages": [message]}).parts] == ["tool_call"]
