@@ -7,7 +7,7 @@ BUILD_INPUTS := pyproject.toml setup.py $(wildcard native/*/*.[ch] native/*/buil
 C_FILES = $(wildcard native/*/*.[ch] native/*/tests/*.[ch] tests/*/*.c)
 PEERS := pygit2==1.21.0 doltlite==0.51.3 loro==1.19.0 hashrope==0.3.4 matplotlib
 
-.PHONY: demo quick test lint lint-console sanitize bench clean
+.PHONY: demo quick test lint lint-console sanitize reference bench clean
 
 demo: .venv/with-package
 	$(BIN)/hropedb demo
@@ -37,6 +37,10 @@ lint-console:
 # Needs clang, with its sanitizers and libFuzzer.
 sanitize:
 	for part in native/*/; do $(MAKE) -C $$part sanitize || exit; done
+
+# Writes docs/reference/api from the docstrings.
+reference: .venv/with-tools
+	$(BIN)/python docs/reference/api/generate.py
 
 bench: .venv/with-tools .cache/peers/installed .cache/contextpilot/installed
 	PYTHONPATH=.cache/peers $(BIN)/python -m bench $(ONLY)

@@ -80,6 +80,7 @@ class MergeConflictError(ConflictError):
 
     @property
     def conflicts(self) -> list[Conflict]:
+        """Those of the regions that conflict, in order."""
         return [region for region in self.regions if isinstance(region, Conflict)]
 
 

@@ -2,9 +2,10 @@
 
     python tests/doc_examples.py PAGE    # in an empty folder
 
-A block with `title="NAME"` is saved as that file. A `python` block is run. In a `console` block, each
-`$` command is run, and must print the lines shown under it, if there are any. There `...` stands for
-anything, and one id or time for any other. A command that ends in `&` is a server, and is waited for.
+A block with `title="NAME"` is saved as that file. A `python` block is run. In a `console` block,
+each `$` command is run, and must print the lines shown under it, if there are any. There `...`
+stands for anything, and one id or time for any other. A command that ends in `&` is a server, and
+is waited for.
 """
 
 import doctest

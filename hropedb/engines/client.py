@@ -90,6 +90,7 @@ class Engine:
             raise
 
     def close(self) -> None:
+        """Closes its connections. The end of a `with` block calls it."""
         self._connection.close()
 
     def __enter__(self) -> Self:

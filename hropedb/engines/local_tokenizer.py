@@ -33,7 +33,11 @@ def piece_bytes(spelling: str, byte_level: bool) -> bytes:
 
 
 def load_tokenizer(source: str | os.PathLike[str]) -> Tokenizer:
-    """Loads a model's tokenizer from a folder, a tokenizer.json, or a name on the model hub."""
+    """Loads a model's `Tokenizer` from a folder, a tokenizer.json, or a name on the model hub.
+
+    A name is downloaded the first time. Raises `UnavailableError` without the `tokenizers` extra,
+    and a `HropeError` that says why if it can't be loaded.
+    """
     with needs_extra("tokenizers"):
         import jinja2  # noqa: F401
         import tokenizers  # noqa: F401

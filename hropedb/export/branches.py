@@ -73,6 +73,7 @@ class BranchPrompts(PromptSet):
         ]
 
     def manifest(self) -> dict[str, Any]:
+        """The snapshots that were read, and the prefixes that they share, as plain values."""
         return {
             "tokenizer": self._tokenizer and self._tokenizer.name,
             "snapshots": self.snapshots,
@@ -91,7 +92,8 @@ def branch_prompts(
     """Branches or snapshots of text, chats or tokens, depth first. Ids read `document@branch`.
 
     With a tokenizer, a chat goes through the model's chat template and other text is a raw prompt:
-    the same ids that an engine makes of them, so that later traffic finds them cached.
+    the same ids that an engine makes of them, so that later traffic finds them cached. It reads
+    them all into memory.
     """
     tokenizer = as_tokenizer(tokenizer)
     entries, snapshots = [], {}

@@ -158,7 +158,9 @@ def write(
 ) -> list[Path]:
     """Writes `path`, more numbered files if it would pass the API's limits, and a manifest.
 
-    Returns the files of requests. The manifest is `path` with `.manifest.json` added.
+    Returns the files of requests. The manifest is `path` with `.manifest.json` added. It builds one
+    prompt at a time. Raises `InvalidInputError` if the format needs a model or token ids that were
+    not given.
     """
     format = FileFormat(format) if isinstance(format, str) else format
     return Export(prompts, format).write(Path(path))

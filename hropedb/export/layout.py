@@ -108,6 +108,7 @@ class Prompts(PromptSet):
         return (self._wording.prompt(q, list(q.chunks), self._texts) for q in self._questions)
 
     def manifest(self) -> dict[str, Any]:
+        """The wording, the plan's options and costs, and the snapshots, as a manifest has them."""
         system, template, tokenizer = self._wording
         return {
             "tokenizer": tokenizer and tokenizer.name,
@@ -138,7 +139,9 @@ def prompts(
     A request is a mapping of `id`, `chunks` (ids, most relevant first) and `question`, or just the
     ids. `chunks` maps an id to its text, or is a store in which the id names a document; pass an
     earlier result's `snapshots` to read the same versions again. A `template` that is a string is
-    `Template.message`. The remaining options are those of `hropedb.plan`.
+    `Template.message`. The remaining options are those of `hropedb.plan`. It tokenizes each chunk
+    once and plans, and builds a prompt only when it is read. Raises `NotFoundError` or
+    `InvalidInputError` for a chunk that it can't find.
     """
     if not isinstance(template, Template):
         template = Template() if template is None else Template(template)

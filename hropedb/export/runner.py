@@ -103,8 +103,9 @@ def run(
     `params` go into every request. `concurrency` is for each vLLM or SGLang cache; a llama.cpp slot
     takes one prompt at a time. A `cold` run reuses nothing that the engines held before it.
 
-    Each result is appended to `output` before it is yielded. Answers that the file already has
-    are yielded first and not asked for again.
+    Each result is appended to `output` before it is yielded. Answers that the file already has are
+    yielded first and not asked for again. One prompt's failure raises nothing: it is in its
+    result's `error`.
     """
     engines = [engines] if isinstance(engines, Engine) else list(engines)
     params = {**_DEFAULT_PARAMS, **(params or {})}

@@ -28,7 +28,8 @@ def plan(
     its tokens; without it every chunk weighs 1. `pin` keeps that many of each request's most
     relevant chunks in their order, at its "end" or "start". With a `window`, requests are planned
     that many at a time, as if the later ones had not arrived. The same arguments give the same plan
-    on every machine.
+    on every machine. It returns a `Plan`, in about a second for 3,000 requests with "auto", or for
+    100,000 with "greedy". Raises `InvalidInputError` for a missing weight or an unknown method.
     """
     settings = kernels.options(method, seed)
     pin = whole_number("pin", pin, 0)

@@ -32,7 +32,8 @@ class OnlinePlanner:
         """Plans one window of arrivals, and takes it that they are then served.
 
         The plan's `reused` counts what earlier windows left in the cache. Its costs and its bound
-        are those of this window alone.
+        are those of this window alone. A lone request takes tens of microseconds. Raises
+        `InvalidInputError` for a missing weight.
         """
         window = Problem.of(requests, weights)
         return Plan(window, *self._serve(window, context, _PLAN))

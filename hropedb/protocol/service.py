@@ -171,6 +171,8 @@ class Quota:
 
 @dataclass(frozen=True)
 class Stats:
+    """What `Database.stats` counted."""
+
     documents: int
     branches: int
     tags: int
@@ -185,6 +187,8 @@ class Stats:
 
 @dataclass(frozen=True)
 class Problem:
+    """One piece of damage that `Database.verify` found."""
+
     description: str
     snapshots: Annotated[list[tuple[str, str]], Wire(type=list[_SnapshotName])]
     """The (document, id) of those that can't be read whole because of it."""
@@ -192,6 +196,8 @@ class Problem:
 
 @dataclass(frozen=True)
 class VerifyReport:
+    """How much `Database.verify` checked, and what it found wrong."""
+
     snapshots: int
     nodes: int
     problems: list[Problem]

@@ -42,10 +42,12 @@ class Rope:
 
     @property
     def kind(self) -> Kind:
+        """One of "text", "bytes" and "tokens"."""
         return self._tree.kind
 
     @property
     def fingerprint(self) -> str:
+        """A hash of the content alone, as 64 hexadecimal digits. It takes constant time."""
         return self._tree.fingerprint.hex()
 
     def __len__(self) -> int:
@@ -56,10 +58,18 @@ class Rope:
         return self._tree.measure(unit)
 
     def read(self, start: int = 0, stop: int | None = None, *, unit: Unit | None = None) -> Any:
-        """A str, bytes, or a list of token ids."""
+        """The content from `start` up to `stop`: a str, bytes, or a list of token ids.
+
+        It takes time in proportion to the range. Raises `InvalidInputError` for a range that is
+        past the end or inside a character.
+        """
         return decode(self._tree.read(*self._byte_range(start, stop, unit)), self.kind)
 
     def slice(self, start: int = 0, stop: int | None = None, *, unit: Unit | None = None) -> "Rope":
+        """A rope of the range from `start` up to `stop`, in logarithmic time.
+
+        Raises `InvalidInputError` for a range that is past the end or inside a character.
+        """
         return _wrap(self._tree.slice(*self._byte_range(start, stop, unit)))
 
     def _byte_range(self, start: int, stop: int | None, unit: Unit | None) -> tuple[int, int]:
@@ -68,16 +78,27 @@ class Rope:
     def splice(
         self, offset: int, delete: int, insert: "Value | Rope" = "", *, unit: Unit | None = None
     ) -> "Rope":
+        """A rope with `insert` in place of the `delete` units at `offset`.
+
+        It takes time in proportion to the insert. Raises `InvalidInputError` for a range that is
+        past the end or inside a character.
+        """
         offset, delete = check_offset(offset), check_offset(delete, "delete count")
         given = insert if type(insert) is str else unwrap(insert)
         return _wrap(self._tree.splice(offset, delete, given, unit))
 
     def edit(self, edits: Iterable[Sequence[Any]], *, unit: Unit | None = None) -> "Rope":
-        """Applies each `(offset, delete, insert)` to the result of the one before."""
+        """A rope with each `(offset, delete, insert)` applied to the result of the one before.
+
+        It takes time in proportion to the changes, and raises what `splice` does.
+        """
         return _wrap(self._tree.edit(gather_edits(edits, unwrap), unit))
 
     def lcp(self, other: "Value | Rope", *, unit: Unit | None = None) -> int:
-        """The length of the longest common prefix, in whole units."""
+        """The length of the prefix that it shares with `other`, in whole units.
+
+        For two ropes it takes logarithmic time. Raises `InvalidInputError` if their kinds differ.
+        """
         return self._tree.lcp(self._same_kind(other), unit)
 
     def _same_kind(self, other: "Value | Rope") -> RopeTree:

@@ -10,7 +10,7 @@ from hropedb.protocol.messages import Message, to_lines
 from hropedb.protocol.service import At, Service
 from hropedb.rope.content import check_range
 from hropedb.sdk.branch import Branch, BranchWrites
-from hropedb.sdk.inputs import WriteOptions, split_options
+from hropedb.sdk.inputs import WriteOptions, spell_out_options, split_options
 from hropedb.sdk.snapshot import Content, Snapshot
 from hropedb.sdk.turns import Turn, TurnTree, build_turn_tree, public_turn
 from hropedb.storage.records import Record
@@ -23,6 +23,7 @@ def popped_message(service: Service, made: Record) -> dict[str, Any]:
     return service.messages(At(made.doc, made.parents[0]), last=1).messages[0]
 
 
+@spell_out_options
 class ChatWrites(Content, Generic[R]):
     """A chat, for immediate use or for a transaction, as its branch is."""
 
@@ -38,6 +39,7 @@ class ChatWrites(Content, Generic[R]):
 
     @property
     def head(self) -> Snapshot:
+        """The chat's newest snapshot, in one look-up. Raises `NotFoundError` if it has none yet."""
         return self.branch.head
 
     def _at_even_unmade(self) -> At:
@@ -47,6 +49,7 @@ class ChatWrites(Content, Generic[R]):
             return At(self.branch.doc, self.branch.name)
 
     def __len__(self) -> int:
+        """The number of messages, which takes no scan."""
         return self._service.measure(self._at_even_unmade(), "message")
 
     def __bool__(self) -> bool:
@@ -111,7 +114,10 @@ class ChatWrites(Content, Generic[R]):
         return popped_message(self._service, made._record) if isinstance(made, Snapshot) else None
 
     def clear(self, **options: Unpack[WriteOptions]) -> R:
-        """Removes every message, as one snapshot. The history keeps them: see `Database.erase`."""
+        """Removes every message, in constant time, and returns the new snapshot.
+
+        The history keeps them: see `Database.erase`.
+        """
         return self.branch._do(ops.Write, options, content="", kind="text")
 
     def fork(
@@ -135,7 +141,11 @@ class ChatWrites(Content, Generic[R]):
 
 
 class Chat(ChatWrites[Snapshot]):
-    """Messages are the unit, each kept exactly. No call reads more of them than it returns."""
+    """A conversation: a text document of one JSON message a line. Get one from `Database.chat`.
+
+    Messages are kept exactly, and no call reads more of them than it returns. Each write is one
+    durable commit, and takes the options that `Database` describes.
+    """
 
     __slots__ = ()
     branch: Branch

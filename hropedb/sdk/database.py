@@ -45,10 +45,12 @@ def connect(
     timeout: float = 60.0,
     create: bool = True,
 ) -> "Database":
-    """Opens a folder, a server's `http(s)://` URL, or a `postgresql://` URL.
+    """Opens a folder, a server's `http(s)://` URL or a `postgresql://` URL, as a `Database`.
 
-    `token` is for a server. `timeout` is the longest silence of a server or of PostgreSQL, in
-    seconds. Without `create`, a folder that holds no store is an error.
+    `token` is the access token for a server. `timeout` is the longest silence of a server, of
+    PostgreSQL or of a bucket, in seconds. It reads no documents, so it is quick for any store.
+    Raises `NotFoundError` if there is no store and `create` is false, `InvalidInputError` for a
+    store of a newer format, and `UnavailableError` if PostgreSQL can't be reached.
     """
     where = os.fspath(location)
     if where.startswith(("http://", "https://")):
@@ -71,7 +73,15 @@ def _reach(
 
 
 class Database(DocumentWrites[Snapshot, Branch], MetadataReads):
-    """The same interface on every kind of store. Threads may share it, and it survives `fork()`."""
+    """A connection, from `connect`. Threads may share it, and it survives `fork()`.
+
+    A write that returns is on disk. Every write takes `author`, `message` and `meta`, which are
+    kept with it. With `expect`, the head that you last saw, it raises `ConflictError` if the branch
+    has moved. With an `idempotency_key`, a repeat within 24 hours returns the first result.
+
+    Any call may raise `UnavailableError` if the store can't be reached, `AccessError` if the access
+    token lacks the right, `LimitError` past a limit or quota, and `CorruptionError` for damage.
+    """
 
     def __init__(self, service: Service) -> None:
         self._service = service
@@ -83,6 +93,7 @@ class Database(DocumentWrites[Snapshot, Branch], MetadataReads):
         self.close()
 
     def close(self) -> None:
+        """Ends the connection, once any packing is done. The end of a `with` block calls it."""
         expire_checkouts()
         self._service.close()
 
@@ -100,7 +111,7 @@ class Database(DocumentWrites[Snapshot, Branch], MetadataReads):
         return content._at_for(self._service)
 
     def branch(self, doc: str, name: str = "main") -> Branch:
-        """An existing branch."""
+        """The `Branch` of that name, after one look-up, or else `NotFoundError`."""
         if self._service.ref(doc, name).is_tag:
             raise NotFoundError(
                 f"{name!r} of {doc!r} is a tag or label, not a branch: use checkout"
@@ -160,16 +171,27 @@ class Database(DocumentWrites[Snapshot, Branch], MetadataReads):
         return Tree(self._service, doc, branch, None if at is None and as_of is None else version)
 
     def transaction(self, *, idempotency_key: str | None = None) -> Transaction:
+        """Begins a `Transaction`, for a `with` block. Its writes land together at the block's end.
+
+        This call does not touch the store. The key is that of the whole transaction.
+        """
         return Transaction(self._service, idempotency_key)
 
     def lcp(
         self, a: Addressable, b: Addressable, *, unit: Unit | None = None, block_size: int = 1
     ) -> int:
-        """The longest common prefix of two branches or snapshots, in whole blocks of units."""
+        """The length of the longest common prefix of two branches or snapshots, in `unit`.
+
+        It is rounded down to a multiple of `block_size`, and takes logarithmic time. Raises
+        `InvalidInputError` if their kinds differ.
+        """
         return self._service.lcp(self._place(a), self._place(b), unit, block_size)
 
     def diff(self, a: Addressable, b: Addressable, *, unit: Unit | None = None) -> list[Edit]:
-        """Edits that turn `a` into `b`, each applying to the result of the one before."""
+        """The edits that turn `a` into `b`, counted in `unit`, as `Branch.edit` takes them.
+
+        It skips all that the two share. Raises `InvalidInputError` if their kinds differ.
+        """
         return self._service.diff(self._place(a), self._place(b), unit)
 
     def unified_diff(self, a: Addressable, b: Addressable, *, context: int = 3) -> Any:
@@ -208,16 +230,22 @@ class Database(DocumentWrites[Snapshot, Branch], MetadataReads):
     def match(
         self, content: Value | Rope | Addressable, *, prefix: str = "", block_size: int = 1
     ) -> Match | None:
-        """The head that shares the longest prefix with `content`, among documents under `prefix`.
+        """The head under `prefix` that shares the longest prefix with `content`, as a `Match`.
 
-        None if no branch there has the content's kind.
+        It is None if no branch there has the content's kind. The length is rounded down to a
+        multiple of `block_size`. The first call for a prefix sorts its heads, and later ones take
+        logarithmic time.
         """
         if isinstance(content, Addressable):
             return self._service.match(None, self._place(content), prefix, block_size)
         return self._service.match(unwrap(content), None, prefix, block_size)
 
     def prefix_tree(self, heads: Iterable[Addressable], *, block_size: int = 1) -> PrefixTree:
-        """What branches or snapshots share, and the order that visits them depth first."""
+        """What `heads` share, as a `PrefixTree`, with the order that visits them depth first.
+
+        It sorts them, and each comparison takes logarithmic time. Lengths are rounded down to a
+        multiple of `block_size`. Raises `InvalidInputError` if their kinds differ.
+        """
         found = self._service.sort(list(map(self._place, heads)), block_size)
         return build_prefix_tree(self._service, found)
 
@@ -245,9 +273,11 @@ class Database(DocumentWrites[Snapshot, Branch], MetadataReads):
         docs: Iterable[str] | None = None,
         progress: Progress | None = None,
     ) -> SyncReport:
-        """Gives `other` the branches, tags and history that it lacks, of a prefix or of `docs`.
+        """Gives `other` the branches, tags and history that it lacks, and returns a `SyncReport`.
 
-        It deletes and overwrites nothing: a diverged branch is a `SyncConflictError`.
+        `other` is a database or its location. `prefix` or `docs` selects a part, and `progress` is
+        told the bytes done and in all. Only missing content travels, and nothing is deleted or
+        overwritten. Raises `SyncConflictError`, after doing the rest, if a branch has diverged.
         """
         with _reach(other, create=True) as target:
             return synchronise(self._service, target._service, prefix, docs, progress)
@@ -260,7 +290,7 @@ class Database(DocumentWrites[Snapshot, Branch], MetadataReads):
         docs: Iterable[str] | None = None,
         progress: Progress | None = None,
     ) -> SyncReport:
-        """`push`, from `other` to here."""
+        """Like `push`, from `other` to here. Raises `NotFoundError` if there is no store there."""
         with _reach(other, create=False) as source:
             return synchronise(source._service, self._service, prefix, docs, progress)
 
@@ -276,7 +306,9 @@ class Database(DocumentWrites[Snapshot, Branch], MetadataReads):
     ) -> FolderReport:
         """Puts each new or changed file under `folder` into the document `prefix`/path.
 
-        It leaves out what the `exclude` patterns match, as in a `.gitignore`.
+        It leaves out what the `exclude` patterns match, as in a `.gitignore`. It reads every file,
+        and returns a `FolderReport`. One file's failure raises nothing: it is in the report's
+        `failed`.
         """
         from hropedb.sdk.folders.importing import import_folder
 
@@ -297,7 +329,9 @@ class Database(DocumentWrites[Snapshot, Branch], MetadataReads):
     ) -> FolderReport:
         """Writes a branch or tag of each document `prefix`/path to `folder`/path.
 
-        It leaves out the paths that the `exclude` patterns match, as in a `.gitignore`.
+        It leaves out the paths that the `exclude` patterns match, as in a `.gitignore`. It replaces
+        a different file only with `overwrite`. It returns a `FolderReport`, whose `failed` has the
+        files that it could not write.
         """
         from hropedb.sdk.folders.extracting import extract
 
@@ -305,6 +339,7 @@ class Database(DocumentWrites[Snapshot, Branch], MetadataReads):
         return extract(self._service, folder, prefix, at, time_us, overwrite, progress, exclude)
 
     def retention(self) -> dict[str, Retention]:
+        """The `Retention` rule of each name prefix that has one, in one read."""
         return self._service.retention()
 
     def set_retention(
@@ -316,31 +351,63 @@ class Database(DocumentWrites[Snapshot, Branch], MetadataReads):
         max_idle: timedelta | None = None,
         undo_window: timedelta | None = None,
     ) -> None:
-        """Stores the rule that gc applies under `prefix`; with no values, removes it."""
+        """Stores the rule that gc applies under `prefix`. With no values, it removes the rule.
+
+        `Retention` describes the values. Nothing is dropped until gc runs. Raises
+        `InvalidInputError` for a count below 1, or a negative time.
+        """
         self._service.set_retention(prefix, Retention(keep_last, max_age, max_idle, undo_window))
 
     def quotas(self) -> dict[str, Quota]:
+        """The `Quota` of each name prefix that has one, with its use, in one read."""
         return self._service.quotas()
 
     def set_quota(self, prefix: str, *, max_bytes: int | None) -> None:
+        """Caps the bytes stored under `prefix`, which is of whole segments. None removes the cap.
+
+        A write past it raises `LimitError`. A new quota first counts the snapshots that are there.
+        Raises `InvalidInputError` for a negative size.
+        """
         self._service.set_quota(prefix, max_bytes)
 
     def stats(self, prefix: str = "") -> Stats:
+        """Counts the documents, snapshots and bytes under `prefix`, and returns `Stats`.
+
+        For the whole store it reads only what has changed since the last gc. With a prefix, it
+        reads all that it counts.
+        """
         return self._service.stats(prefix)
 
     def verify(self) -> VerifyReport:
-        """Reads and checks everything. `problems` is empty for a sound store."""
+        """Reads and checks the whole store, and returns a `VerifyReport`.
+
+        Damage raises nothing: it is in the report's `problems`, which is empty for a sound store.
+        """
         return self._service.verify()
 
     def gc(self, *, dry_run: bool = False) -> GcReport:
-        """Applies retention, drops what nothing reaches, and packs the rest tightly."""
+        """Applies retention, drops what nothing reaches, packs the rest, and returns a `GcReport`.
+
+        With `dry_run` it only reports. It runs beside readers and writers. It reads what has
+        changed since the last gc, or every pack if a snapshot was dropped. Raises `CorruptionError`
+        if it meets damage.
+        """
         expire_checkouts()
         return self._service.gc(bool(dry_run))
 
     def compact(self) -> None:
-        """Returns free space to the system. No other process may have a folder store open."""
+        """Returns free space to the system, and overwrites what gc has dropped.
+
+        It writes the store out afresh, so it needs room for a second copy. Raises
+        `UnavailableError` if another process has a folder store open.
+        """
         self._service.compact()
 
     def backup(self, folder: str | os.PathLike[str]) -> None:
-        """Copies a folder store, as it is at one moment, into a new or empty folder."""
+        """Copies the store, while it is in use, into a new or empty `folder`, which is a store.
+
+        A folder store is copied whole, as it is at one moment. From PostgreSQL it copies what
+        `push` does, and the retention rules. Raises `AlreadyExistsError` if the folder is not
+        empty, and `InvalidInputError` through a server.
+        """
         back_up(self._service, os.fspath(folder))

@@ -1,6 +1,7 @@
 """From users' arguments to the plain data that a service takes."""
 
 from collections.abc import Callable, Iterator, Mapping
+from inspect import Parameter, signature
 from typing import Any, Protocol, TypeAlias, TypedDict, TypeVar
 
 from hropedb.errors import InvalidInputError
@@ -11,6 +12,7 @@ from hropedb.rope.content import Value
 from hropedb.rope.value import Rope, unwrap
 from hropedb.storage.records import Note
 
+C = TypeVar("C", bound=type)
 T = TypeVar("T")
 
 Piece: TypeAlias = Value | Rope | Span
@@ -38,6 +40,22 @@ class WriteOptions(TypedDict, total=False):
     meta: Mapping[str, Any] | None
     idempotency_key: str | None
     """Makes a repeat of this write, within 24 hours, return the first one's result."""
+
+
+_OPTION_PARAMETERS = [
+    Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+    for name, annotation in WriteOptions.__annotations__.items()
+]
+
+
+def spell_out_options(cls: C) -> C:
+    """Makes `help()` show each of the `WriteOptions` as a parameter, in place of `**options`."""
+    for method in vars(cls).values():
+        if "options" in getattr(method, "__annotations__", ()) and method.__name__[0] != "_":
+            declared = signature(method)
+            *given, _ = declared.parameters.values()
+            method.__signature__ = declared.replace(parameters=[*given, *_OPTION_PARAMETERS])
+    return cls
 
 
 def split_options(

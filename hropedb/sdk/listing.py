@@ -31,6 +31,8 @@ class DocEntry:
 
 @dataclass(frozen=True)
 class EraseReport:
+    """What `Database.erase` removed."""
+
     documents: list[str]
     """The names of those that were erased, or would be, deleted ones included."""
 

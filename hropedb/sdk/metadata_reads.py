@@ -39,7 +39,8 @@ class MetadataReads:
 
         `order` is "name" (by code point), "updated" or "-updated" (the last changed first).
         `deleted` adds those that can still be restored. `after` is the last name of the page
-        before. A page costs about what it returns, however large the store.
+        before. A page costs about what it returns, however large the store. Raises
+        `InvalidInputError` for an unknown order.
         """
         asked = None if where is None else object_text(where, "where"), order, bool(deleted)
         found = paged(lambda at, size: self._service.docs(prefix, at, size, *asked), limit, after)
@@ -55,7 +56,10 @@ class MetadataReads:
         after: str | None = None,
         limit: int | None = None,
     ) -> Iterator[DocEntry]:
-        """`docs`, with each one's attributes and time. `after` may be an entry's `cursor`."""
+        """Like `docs`, but yields a `DocEntry` with each one's attributes and time of change.
+
+        `after` may also be an entry's `cursor`. It reads a page at a time.
+        """
         return list_docs(self._service, prefix, where, order, deleted, after, limit)
 
     def attrs(self, doc: str) -> dict[str, Any]:
@@ -89,27 +93,40 @@ class MetadataReads:
         return (Snapshot(self._service, r, is_past=is_past) for r in paged(fetch, limit, after))
 
     def branches(self, doc: str) -> list[str]:
-        """The names of a document's branches, sorted."""
+        """The names of a document's branches, sorted. It reads no content.
+
+        Raises `NotFoundError` if there is no such document.
+        """
         return [ref.name for ref in self._refs(doc, is_tag=False)]
 
     def tags(self, doc: str) -> list[str]:
-        """The names of a document's tags, sorted."""
+        """The names of a document's tags, sorted. It reads no content.
+
+        Raises `NotFoundError` if there is no such document.
+        """
         return [ref.name for ref in self._refs(doc, is_tag=True) if not ref.is_label]
 
     def labels(self, doc: str) -> list[str]:
-        """The names of a document's labels, sorted."""
+        """The names of a document's labels, sorted. It reads no content.
+
+        Raises `NotFoundError` if there is no such document.
+        """
         return [ref.name for ref in self._refs(doc, is_tag=True) if ref.is_label]
 
     def _refs(self, doc: str, is_tag: bool) -> Iterator[Ref]:
         return paged(lambda cursor, size: self._service.refs(doc, cursor, size, is_tag))
 
     def moves(self, doc: str, name: str = "main", *, limit: int | None = None) -> Iterator[Move]:
-        """Where a ref has been, newest first: a label ever, and any other in the undo window."""
+        """Yields a `Move` for each place that a branch, tag or label has been, newest first.
+
+        A label's are kept for good, and others' for the undo window. It reads a page at a time, up
+        to `limit`. Raises `NotFoundError` if there is no such document.
+        """
         found = paged(lambda cursor, size: self._service.moves(doc, name, cursor, size), limit)
         return map(public_move, found)
 
     def protected_labels(self) -> dict[str, list[str]]:
-        """For each protected name, the prefixes under which it is protected."""
+        """For each protected label, the name prefixes under which it is so, in one read."""
         return self._service.protected_labels()
 
     def snapshots(
@@ -123,7 +140,12 @@ class MetadataReads:
         meta: Mapping[str, Any] | None = None,
         limit: int | None = None,
     ) -> Iterator[Snapshot]:
-        """Searches the catalog, newest first, a page at a time. `until` is exclusive."""
+        """Yields the snapshots that meet every condition, newest first, up to `limit`.
+
+        They are of `doc` or under `prefix`, by `author`, from `since` up to `until`, and have every
+        key of `meta` with an equal value. Each condition has an index, so a page costs about the
+        same in any store. Raises `InvalidInputError` for a time with no zone.
+        """
         times = to_microseconds(since, "since"), to_microseconds(until, "until")
         query = Query(doc, prefix, author, *times, meta_text(meta))
         found = paged(lambda cursor, size: self._service.search(query, cursor, size), limit)

@@ -28,6 +28,8 @@ class Prefix:
 
 @dataclass(eq=False)
 class PrefixTree:
+    """The prefixes that some snapshots share, from `Database.prefix_tree`."""
+
     snapshots: list[Snapshot]
     """In the order given. Everything else refers to them by index."""
     order: list[int]
@@ -39,6 +41,7 @@ class PrefixTree:
 
     @property
     def total_length(self) -> int:
+        """The lengths of all the snapshots, added up."""
         return sum(snapshot.length for snapshot in self.snapshots)
 
     @property

@@ -53,22 +53,38 @@ class Content(Addressable):
         return At(at.doc, self._service.resolve(at).id)
 
     def read(self, start: int = 0, stop: int | None = None, *, unit: Unit | None = None) -> Any:
-        """A str, bytes, or a list of token ids, by the document's kind."""
+        """The content from `start` up to `stop`: a str, bytes, or a list of token ids, by its kind.
+
+        `unit` is what the offsets count: characters, bytes or tokens unless it is given. Only the
+        range is read. Raises `InvalidInputError` for a range that is past the end or inside a
+        character.
+        """
         record, data = self._service.read(self._at(), *check_range(start, stop, unit), unit)
         return decode(data, record.kind)
 
     def read_bytes(self, start: int = 0, stop: int | None = None) -> bytes:
-        """The stored bytes: UTF-8, or little-endian token ids. The range may split a character."""
+        """The stored bytes from `start` up to `stop`: UTF-8, or little-endian token ids.
+
+        The offsets count bytes, and may split a character. Only the range is read. Raises
+        `InvalidInputError` for a range past the end.
+        """
         return self._service.read(self._at(), *check_range(start, stop, None), "raw")[1]
 
     def stream(
         self, start: int = 0, stop: int | None = None, *, unit: Unit | None = None
     ) -> Generator[bytes, None, None]:
-        """The stored bytes of a range, in pieces. Writes and gc can't disturb it."""
+        """Yields the stored bytes of a range, given as for `read`, in pieces of up to 1 MiB.
+
+        It needs little memory, and writes and gc can't disturb it. Raises `InvalidInputError` for a
+        range that is past the end or inside a character.
+        """
         return self._service.stream(self._at(), *check_range(start, stop, unit), unit).chunks
 
     def measure(self, unit: Unit) -> int:
-        """The length in `unit`. A last line with no LF counts as a line."""
+        """The length in `unit`, which takes no scan. A last line with no LF counts as a line.
+
+        Raises `InvalidInputError` for a unit that the kind does not have.
+        """
         return self._service.measure(self._at(), unit)
 
     def blame(self, start: int = 0, stop: int | None = None) -> list["BlamedLine"]:
@@ -82,7 +98,10 @@ class Content(Addressable):
         return [BlamedLine(*line, *notes[line.snapshot]) for line in found.lines]
 
     def log(self, *, limit: int | None = None) -> Iterator["Snapshot"]:
-        """This snapshot or head, and its ancestors, newest first."""
+        """Yields this snapshot or head and then its ancestors, newest first, up to `limit`.
+
+        It reads a page at a time, and no content. It stops where retention has dropped a parent.
+        """
         at, service = self._at(), self._service
         found = paged(lambda cursor, size: service.log(at, cursor, size), limit)
         return (Snapshot(service, record, is_past=at.as_of_us is not None) for record in found)
@@ -106,22 +125,27 @@ class Version(Addressable):
 
     @property
     def id(self) -> str:
+        """64 hexadecimal digits, which hash the document's name, the content and the history."""
         return self._record.id
 
     @property
     def doc(self) -> str:
+        """The name of its document."""
         return self._record.doc
 
     @property
     def parents(self) -> tuple[str, ...]:
+        """The ids of what it was made from: none for a first snapshot, and two for a merge."""
         return self._record.parents
 
     @property
     def kind(self) -> Kind:
+        """One of "text", "bytes" and "tokens"."""
         return self._record.kind
 
     @property
     def fingerprint(self) -> str:
+        """A hash of the content alone, so it is equal exactly when the content is."""
         return self._record.fingerprint
 
     @property
@@ -131,22 +155,27 @@ class Version(Addressable):
 
     @property
     def size_bytes(self) -> int:
+        """The size of the content as UTF-8, bytes, or 4 bytes a token, before compression."""
         return self._record.size_bytes
 
     @property
     def time(self) -> datetime:
+        """When it was made, in UTC. It is always later than its parents."""
         return to_datetime(self._record.time_us)
 
     @property
     def author(self) -> str | None:
+        """Who the writer said that it was, or None."""
         return self._record.note.author
 
     @property
     def message(self) -> str | None:
+        """What the writer said of the change, or None."""
         return self._record.note.message
 
     @property
     def meta(self) -> dict[str, Any]:
+        """The JSON object that came with the write, as a new dictionary."""
         meta = _meta(self._record.note)
         if self.is_tree:
             del meta[TREE_KEY]
@@ -158,7 +187,11 @@ class Version(Addressable):
         return is_tree(self._record)
 
     def span(self, start: int = 0, stop: int | None = None, *, unit: Unit | None = None) -> Span:
-        """A reference to a range, for use as the content of a write to the same store."""
+        """A reference to a range, given as for `read`, to use as content in a write to this store.
+
+        It reads nothing, and that write then copies nothing. Raises `InvalidInputError` for a range
+        past the end.
+        """
         start, stop = check_range(start, stop, unit)
         if unit is None and not start <= (self.length if stop is None else stop) <= self.length:
             raise InvalidInputError(
@@ -177,7 +210,10 @@ class Version(Addressable):
 
 
 class Snapshot(Version, Content):
-    """One version of a document."""
+    """One version of a document, which never changes. Its properties need no call to the store.
+
+    Reading it raises `NotFoundError` once gc has dropped it.
+    """
 
     __slots__ = ("_is_past", "_record", "_ticket")
     _ticket: object
@@ -201,14 +237,22 @@ class Snapshot(Version, Content):
         return At(record.doc, record.id, record.time_us if self._is_past else None)
 
     def read(self, start: int = 0, stop: int | None = None, *, unit: Unit | None = None) -> Any:
-        """As a branch's. Right after the checkout, all of a small one needs no second call."""
+        """The content from `start` up to `stop`: a str, bytes, or a list of token ids, by its kind.
+
+        `unit` is what the offsets count. Only the range is read, and right after a checkout all of
+        a small snapshot is at hand. Raises `InvalidInputError` for a range that is past the end or
+        inside a character.
+        """
         found = _brought.get(self._ticket)
         if found and start == 0 and stop is None and unit is None and monotonic() < found[1]:
             return decode(found[0], self._record.kind)
         return super().read(start, stop, unit=unit)
 
     def read_bytes(self, start: int = 0, stop: int | None = None) -> bytes:
-        """As a branch's, and served like `read`."""
+        """Like `read`, but gives the stored bytes, and its offsets count bytes.
+
+        They may split a character. Raises `InvalidInputError` for a range past the end.
+        """
         found = _brought.get(self._ticket)
         if found and start == 0 and stop is None and monotonic() < found[1]:
             return found[0]

@@ -81,7 +81,12 @@ class TransactionTree(TreeWrites[None]):
 
 
 class Transaction(DocumentWrites[None, TransactionBranch]):
-    """Buffers its writes and holds no lock. A file given to it is read at commit."""
+    """Writes that land together, at the end of a `with` block, or not at all.
+
+    It keeps them in memory and holds no lock, so they return nothing and raise their errors at the
+    end. A file given to it is read then. If a head that it has read has moved by then, it raises
+    `ConflictError`.
+    """
 
     snapshots: list[Snapshot]
     """After the commit: the snapshot of each write of content, in order."""
@@ -98,17 +103,22 @@ class Transaction(DocumentWrites[None, TransactionBranch]):
         return TransactionBranch(self, doc, name)
 
     def branch(self, doc: str, name: str = "main") -> TransactionBranch:
+        """A branch with the calls of `Branch`, whose writes join this one. It does no I/O."""
         return self._branch(doc, name)
 
     def chat(self, doc: str, branch: str = "main") -> TransactionChat:
+        """A chat with the calls of `Chat` but `tree`, whose writes join this one."""
         return TransactionChat(self, doc, branch)
 
     def tree(self, doc: str, branch: str = "main") -> TransactionTree:
-        """A tree, whose writes land with the transaction's others."""
+        """A tree with the calls of `Tree`, whose writes join this one. It does no I/O."""
         return TransactionTree(self, doc, branch)
 
     def checkout(self, doc: str, at: str = "main") -> Snapshot:
-        """If `at` is a branch or tag, the commit fails should it have moved."""
+        """The snapshot of the revision `at`, in one look-up, or else `NotFoundError`.
+
+        If `at` is a branch or tag, the commit fails should that have moved.
+        """
         return Snapshot(self._service, self._service.resolve(At(doc, self._pinned(doc, at))))
 
     def _pinned(self, doc: str, at: str) -> str:

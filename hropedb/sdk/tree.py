@@ -13,7 +13,7 @@ from hropedb.protocol.trees import FileChange, FileInfo, Mode, check_path, requi
 from hropedb.rope.content import check_range
 from hropedb.sdk.branch import Branch, BranchWrites, Revision, ref_in
 from hropedb.sdk.folders.listing import list_tree
-from hropedb.sdk.inputs import Progress, WriteOptions, paged, split_options
+from hropedb.sdk.inputs import Progress, WriteOptions, paged, spell_out_options, split_options
 from hropedb.sdk.snapshot import Addressable, Snapshot
 from hropedb.storage.records import Record
 
@@ -25,6 +25,7 @@ Files: TypeAlias = Mapping[str, str | bytes | ops.Readable | None]
 Folder: TypeAlias = str | os.PathLike[str]
 
 
+@spell_out_options
 class TreeWrites(Addressable, Generic[R]):
     """A tree, for immediate use or for a transaction, as its branch is."""
 

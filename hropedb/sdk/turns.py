@@ -33,6 +33,7 @@ class TurnTree:
 
     @property
     def message(self) -> dict[str, Any] | None:
+        """The message of its turn, or None at the root."""
         return self.turn.message if self.turn else None
 
 

@@ -17,6 +17,8 @@ class Refusal(NamedTuple):
 
 @dataclass(frozen=True)
 class SyncReport:
+    """What a push or pull did. `created`, `advanced` and `unchanged` count branches and tags."""
+
     created: int
     """Branches and tags that the target did not have."""
     advanced: int

@@ -124,6 +124,7 @@ class HropeSaver(Adapter, BaseCheckpointSaver[Any]):
         )
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        """The checkpoint that `config` names, or the thread's latest, or None if there is none."""
         place = config["configurable"] | {"checkpoint_ns": _owner(config).namespace}
         return next(self.list({"configurable": place}, limit=1), None)
 
@@ -211,6 +212,7 @@ class HropeSaver(Adapter, BaseCheckpointSaver[Any]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
+        """Stores a checkpoint in one durable commit, and returns the config that names it."""
         owner, values = _owner(config), checkpoint["channel_values"]
         header = Header(
             checkpoint["id"],
@@ -237,6 +239,7 @@ class HropeSaver(Adapter, BaseCheckpointSaver[Any]):
         task_id: str,
         task_path: str = "",
     ) -> None:
+        """Stores a task's writes beside their checkpoint, in one durable commit."""
         numbered = [
             (WRITES_IDX_MAP.get(channel, index), channel, self.serde.dumps_typed(value))
             for index, (channel, value) in enumerate(writes)
@@ -246,6 +249,7 @@ class HropeSaver(Adapter, BaseCheckpointSaver[Any]):
             self._threads.add(_owner(config), header, (task_id, task_path, numbered))
 
     def delete_thread(self, thread_id: str) -> None:
+        """Deletes all of a thread's checkpoints and writes, in one commit."""
         self._threads.delete(str(thread_id))
 
     def erase_threads(self, prefix: str, *, dry_run: bool = False) -> hropedb.EraseReport:
@@ -324,6 +328,7 @@ class HropeSaver(Adapter, BaseCheckpointSaver[Any]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
+        """`list`, for asyncio."""
         listing = partial(self.list, config, filter=filter, before=before, limit=limit)
         return self._worker.iterate(listing, batch=1)
 
