@@ -3,7 +3,7 @@
     python -m bench.answers ENGINE_URL ANSWERS_FILE [QUESTIONS]
 
 It needs HROPEDB_DATA, with qa/xquad.en.json.gz. A prompt that several orders share is answered
-once, and a second run resumes from ANSWERS_FILE. docs/answers.md has the figures.
+once, and a second run resumes from ANSWERS_FILE. docs/reference/answers.md has the figures.
 """
 
 import gzip

@@ -9,7 +9,7 @@ from hropedb.protocol.checks import check_name
 
 OPTIMIZERS = ("tools", "passages", "marks", "history")
 DEFAULT_PIN, DEFAULT_PIN_AT = 0, "end"
-"""docs/answers.md has the measurements behind these."""
+"""docs/reference/answers.md has the measurements behind these."""
 
 
 @dataclass(frozen=True, kw_only=True)

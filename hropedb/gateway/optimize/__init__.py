@@ -2,5 +2,5 @@
 
 `optimizer.Optimizer` runs `tools`, `history`, `passages` and `marks`, in that order, on a `Draft`
 of a request. Each keeps what it decided in `layouts`, so that later turns repeat it. See
-docs/optimize.md.
+docs/reference/optimisers.md.
 """
