@@ -94,7 +94,7 @@ def run_page(page):
     names = {"__name__": "__main__"}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen(["bash", "-o", "pipefail"], text=True, **pipes) as shell:
-        run(shell, "trap 'kill $(jobs -p); wait' EXIT")
+        run(shell, "trap 'kill $(jobs -p) 2>/dev/null; wait' EXIT")
         for block in blocks(on_free_ports(page)):
             if block.file:
                 Path(block.file).write_text(block.text)

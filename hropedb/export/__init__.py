@@ -1,7 +1,8 @@
 """Turns plans and stored branches into traffic that hits a serving engine's prefix cache.
 
 `prompts` and `branch_prompts` make prompts in serving order. `write` puts them in a file, `run`
-sends them to an `Engine`, and `warm` loads just their shared prefixes. See docs/reference/export.md.
+sends them to an `Engine`, and `warm` loads just their shared prefixes.
+See docs/reference/export.md.
 """
 
 from hropedb.engines.client import Engine

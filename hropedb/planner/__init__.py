@@ -1,6 +1,7 @@
 """Lays prompts out and schedules them so that a prefix cache computes each shared prefix once.
 
-The planner knows chunk ids and their weights, and nothing of the store. See docs/reference/planner.md.
+The planner knows chunk ids and their weights, and nothing of the store.
+See docs/reference/planner.md.
 """
 
 from hropedb.planner.cache import Replay

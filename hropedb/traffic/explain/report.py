@@ -110,7 +110,7 @@ class _Details(Protocol):
 
 @dataclass
 class Report:
-    """Why a log's requests miss the prefix cache. `docs/reference/explain.md` describes each field."""
+    """Why a log's requests miss the prefix cache. docs/reference/explain.md has each field."""
 
     requests: int
     prompt_tokens: int
