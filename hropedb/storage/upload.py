@@ -1,5 +1,6 @@
 """Stores large content in several transactions, before the commit that refers to it."""
 
+import threading
 from collections import deque
 from concurrent.futures import Future, wait
 from functools import partial
@@ -20,6 +21,8 @@ _PARTS = 6
 """A step is prepared in parts, so that one is compressed while the next is hashed."""
 _STEPS_UNDER_WAY = 2
 """With a bucket, so many steps are being stored while the next is prepared."""
+_spare_steps = threading.Semaphore(4)
+"""For all uploads together, since each such step holds three times its size in memory."""
 
 
 class Staged(NamedTuple):
@@ -101,7 +104,11 @@ class Upload:
                 step.result()
             self._store(shelved, roots)
 
-        self._storing.append(ahead.start(store))
+        if _spare_steps.acquire(blocking=False):
+            self._storing.append(step := ahead.start(store))
+            step.add_done_callback(lambda _: _spare_steps.release())
+        else:
+            store()
 
     def _wait_for_steps(self, left: int) -> None:
         while len(self._storing) > left:

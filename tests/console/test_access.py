@@ -123,6 +123,7 @@ def test_every_kind_of_content_has_its_pages(embedded, url):
             embedded.create(doc, content).append(content[:2])
             for view in ("content", "history", "diff", "refs", *["blame"] * (doc != "ids")):
                 assert api.get(f"/console/{view}", params={"doc": doc}).status_code == 200
+            assert api.get("/console/open", params={"doc": doc}, follow_redirects=True).is_success
         for wrong in ("content?doc=ids&start=-1", "content?doc=ids&colour=red", "?where=open"):
             assert api.get(f"/console/{wrong}").status_code == 400
         assert "no such page" in api.get("/console/nothing").text

@@ -1,6 +1,6 @@
 """Makes the sample stores of a new format: `python -m tests.release.stores`.
 
-Those of earlier formats are never made again. It needs pg_dump, and HROPEDB_POSTGRES.
+Those of earlier formats are never made again. It needs pg_dump, PostgreSQL and a bucket.
 """
 
 import gzip
@@ -13,7 +13,8 @@ from tempfile import TemporaryDirectory
 
 import hropedb
 from hropedb.storage.records import FORMAT_VERSION
-from tests.backends import postgres
+from hropedb.storage.postgres.objects.bucket import Bucket
+from tests.backends import bucket, postgres
 
 HERE = Path(__file__).parent
 FILES = ("data.mdb", "data.journal", "catalog.sqlite")
@@ -58,6 +59,17 @@ def dump(url):
     return re.sub(r"(?m)^(--|\\|SET |CREATE SCHEMA |SELECT pg_catalog.set_config).*\n", "", script)
 
 
+def with_bucket():
+    """The ids, and the files: a dump, and each object by its name."""
+    place = Bucket(bucket.new_prefix(), 60)
+    with postgres.empty_store(None) as url:
+        with hropedb.connect(url) as db:
+            ids = fill(db)
+        bucket.attach(url, place.url)
+        objects = {name: place.get(name).hex() for page in place.pages("") for name in page}
+        return ids, {"bucket.sql": dump(url).encode(), "objects.json": json.dumps(objects).encode()}
+
+
 def main():
     target, ids = HERE / f"format-{FORMAT_VERSION}", {}
     target.mkdir()
@@ -67,7 +79,8 @@ def main():
                 ids[backend] = fill(db)
         files = {name: Path(folder, name).read_bytes() for name in FILES}
         files["postgres.sql"] = dump(url).encode()
-    for name, content in files.items():
+    ids["bucket"], more = with_bucket()
+    for name, content in (files | more).items():
         (target / f"{name}.gz").write_bytes(gzip.compress(content, mtime=0))
     (target / "ids.json").write_text(json.dumps(ids, indent=1) + "\n")
 

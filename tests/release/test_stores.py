@@ -5,13 +5,13 @@ import psycopg
 import pytest
 
 import hropedb
+from hropedb.storage.postgres.objects.bucket import Bucket
 from tests import reference
-from tests.backends import postgres
+from tests.backends import bucket, postgres
 from tests.release import stores
 
-pytestmark = pytest.mark.parametrize(
-    "sample", sorted(stores.HERE.glob("format-*")), ids=lambda p: p.name
-)
+SAMPLES = sorted(stores.HERE.glob("format-*"))
+each_sample = pytest.mark.parametrize("sample", SAMPLES, ids=lambda p: p.name)
 
 
 def unpacked(sample, name):
@@ -62,6 +62,7 @@ def check(location, ids, sample):
         assert main.write(stores.TEXT).fingerprint == base.fingerprint
 
 
+@each_sample
 def test_a_folder_opens(sample, tmp_path):
     for name in stores.FILES:
         (tmp_path / name).write_bytes(unpacked(sample, name))
@@ -70,8 +71,22 @@ def test_a_folder_opens(sample, tmp_path):
     check(tmp_path, json.loads((sample / "ids.json").read_text())["folder"], sample)
 
 
+@each_sample
 def test_a_postgresql_store_opens(sample, tmp_path):
     with postgres.empty_store(tmp_path) as url:
         with psycopg.connect(url) as connection:
             connection.execute(unpacked(sample, "postgres.sql"))
         check(url, json.loads((sample / "ids.json").read_text())["postgres"], sample)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sample", SAMPLES[1:], ids=lambda p: p.name)
+def test_a_store_with_a_bucket_opens(sample, tmp_path):
+    place = Bucket(bucket.new_prefix(), 60)
+    for name, digits in json.loads(unpacked(sample, "objects.json")).items():
+        place.put(name, bytes.fromhex(digits))
+    with postgres.empty_store(tmp_path) as url:
+        with psycopg.connect(url) as connection:
+            connection.execute(unpacked(sample, "bucket.sql"))
+        bucket.attach(url, place.url, take_over=True)
+        check(url, json.loads((sample / "ids.json").read_text())["bucket"], sample)

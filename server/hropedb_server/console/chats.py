@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 from starlette.responses import Response
 
-from hropedb.errors import InvalidInputError
+from hropedb.errors import InvalidInputError, LimitError
 from hropedb.protocol.lines import StoredTurn
 from hropedb.protocol.service import At
 from hropedb.traffic.request import Request, value_at
 from hropedb_server.console.page import Pages
 from hropedb_server.console.places import Place, find_place
+from hropedb_server.console.rendering import go_to
 from hropedb_server.http.call import Call
 from hropedb_server.http.schemas import Count
 
@@ -84,7 +85,13 @@ def _ways(call: Call, place: Place, shown: range) -> dict[int, dict[str, str]]:
 @pages.get("chat")
 def chat(call: Call, doc: str, at: str = "", start: Count | None = None) -> Response:
     """With no `start`, the last messages, which the page then follows."""
-    place = find_place(call, doc, at)
+    try:
+        return _show(call, find_place(call, doc, at), start)
+    except (InvalidInputError, LimitError):  # some line is no message, or they are too long
+        return go_to("content", doc=doc, at=at, start=start)
+
+
+def _show(call: Call, place: Place, start: int | None) -> Response:
     total = call.service.measure(place.fixed, "message")
     first = max(total - _PAGE_MESSAGES, 0) if start is None else min(start, total)
     shown = range(first, min(first + _PAGE_MESSAGES, total))
