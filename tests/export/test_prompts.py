@@ -5,6 +5,7 @@ from itertools import combinations
 import pytest
 
 from hropedb import InvalidInputError, NotFoundError, export
+from tests.engines.servers import model_folder
 from tests.engines.workloads import common_length, mtrag_chunks, mtrag_requests
 from tests.export.conftest import library_tokenizer
 
@@ -230,3 +231,9 @@ def test_a_tokenizer_with_a_malformed_config_is_refused(sentencepiece_folder):
     (sentencepiece_folder / "tokenizer_config.json").write_text("[]")
     with pytest.raises(InvalidInputError, match="is not an object"):
         export.load_tokenizer(sentencepiece_folder)
+
+
+@pytest.mark.slow
+def test_a_tokenizer_comes_from_the_hub_by_name():
+    model_folder()  # which was built from this one, so it is in the hub's cache
+    assert export.load_tokenizer("openai-community/gpt2").encode("Hello world") == [15496, 995]

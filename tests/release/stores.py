@@ -12,8 +12,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import hropedb
-from hropedb.storage.records import FORMAT_VERSION
 from hropedb.storage.postgres.objects.bucket import Bucket
+from hropedb.storage.records import FORMAT_VERSION
 from tests.backends import bucket, postgres
 
 HERE = Path(__file__).parent
