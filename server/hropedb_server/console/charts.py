@@ -21,7 +21,8 @@ def line(shares: Sequence[float | None]) -> str:
         for at, share in enumerate(shares)
         if share is not None
     ]
-    return f"M{'L'.join(points)}h0" if points else ""
+    dash = f"m{-step / 3:.0f} 0h{step * 2 / 3:.0f}" * (len(points) == 1)  # or it would not show
+    return f"M{'L'.join(points)}{dash}" if points else ""
 
 
 def bars(values: Sequence[float]) -> list[Bar]:
