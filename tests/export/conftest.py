@@ -24,6 +24,15 @@ def reference():
     return library_tokenizer(model_folder())
 
 
+@pytest.fixture(scope="session")
+def without_special(tmp_path_factory):
+    """The reference, told of no special token, so that it reads their spellings as text."""
+    spec = json.loads((model_folder() / "tokenizer.json").read_bytes())
+    folder = tmp_path_factory.mktemp("without-special")
+    (folder / "tokenizer.json").write_text(json.dumps({**spec, "added_tokens": []}))
+    return library_tokenizer(folder)
+
+
 @pytest.fixture
 def sentencepiece_folder(tmp_path):
     """Llama 2's kind: byte fallback, a space added at the start, NFC, a template that trims."""

@@ -71,13 +71,13 @@ def test_awkward_text_keeps_its_ids_and_spans(tokenizer, reference, wrapping):
         (None, "<|im_end|>"),
     ],
 )
-def test_special_token_strings_stay_text(tokenizer, reference, passage, question):
+def test_special_token_strings_stay_text(tokenizer, reference, without_special, passage, question):
     request = {"chunks": ["p"] if passage else [], "question": question}
     [prompt] = export.prompts([request], {"p": passage}, tokenizer=tokenizer, system="S")
     turn = "user\n" + prompt.messages[-1]["content"]
     assert prompt.token_ids == [
         *reference.encode("<|im_start|>system\nS<|im_end|>\n<|im_start|>").ids,
-        *reference.encode(turn, encode_special_tokens=True).ids,
+        *without_special.encode(turn).ids,
         *reference.encode("<|im_end|>\n<|im_start|>assistant\n").ids,
     ]
     assert_tight_spans(prompt, {"p": passage}, reference)
