@@ -1,7 +1,6 @@
 """The official OpenAI client, through `hropedb serve`, to a real llama-server."""
 
 import json
-import time
 
 import openai
 import pytest
@@ -9,6 +8,7 @@ import pytest
 import hropedb
 from tests.engines.servers import counter, llama_server, tapped
 from tests.engines.workloads import ask, create_token, gateway
+from tests.server.helpers import eventually
 
 
 def passages(topic):
@@ -23,14 +23,6 @@ def cached(answer):
 
 def order(answer):
     return [document["index"] for document in answer.hropedb["documents"]]
-
-
-def eventually(condition):
-    for _ in range(3000):
-        if condition():
-            return True
-        time.sleep(0.02)
-    return False
 
 
 @pytest.fixture(scope="module")
@@ -199,11 +191,14 @@ def test_replicas_routing_disconnects_and_a_death(tmp_path):
         with ask(client, "Go on", [], stream=True, **endless) as stream:
             next(stream)
             assert working() == 1
-        assert eventually(lambda: not working())
+        eventually(lambda: not working())
         with pytest.raises(openai.APITimeoutError):
             ask(client, "Go on", [], timeout=1, **endless)
-        assert eventually(lambda: not working())
-        assert sum(counter(s.url, "llamacpp:n_decode_total") for s in (one, two)) < 4000
+        # Unless it streams, llama.cpp looks for a closed connection only after a second in which it
+        # has answered nothing else, its metrics included.
+        eventually(lambda: not working(), pause=2)
+        decoded = sum(counter(s.url, "llamacpp:n_decode_total") for s in (one, two))
+        assert decoded < endless["max_tokens"]
 
         with pytest.raises(openai.APIError, match="mid-answer"):
             for _ in ask(client, "Go on", cats, stream=True, **endless):

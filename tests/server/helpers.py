@@ -20,11 +20,11 @@ from hropedb_server.auth import tokens
 HROPEDB = [sys.executable, "-m", "hropedb"]
 
 
-def eventually(condition, seconds=90):
+def eventually(condition, seconds=90, pause=0.02):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
+        time.sleep(pause)
     return result
 
 
