@@ -46,7 +46,11 @@ def test_sha256_agrees_with_hashlib(portable):
         assert bytes(digest) == hashlib.sha256(data[:size]).digest()
 
 
-@pytest.mark.parametrize("hasher", ["FASTEST", "AVX2", "AVX512"])
+def cpu_has(hasher):
+    return lib.hrope_sha256_many(ffi.NULL, 0, getattr(lib, f"HROPE_{hasher}"))
+
+
+@pytest.mark.parametrize("hasher", ["FASTEST", *filter(cpu_has, ["AVX2", "AVX512"])])
 def test_so_do_messages_that_are_hashed_together(hasher):
     rng = random.Random(0)
     for count in [*range(20), 300]:
@@ -54,8 +58,7 @@ def test_so_do_messages_that_are_hashed_together(hasher):
         inputs = [ffi.from_buffer("uint8_t[]", rng.randbytes(size)) for size in sizes]
         digests = [ffi.new("uint8_t[32]") for _ in sizes]
         messages = ffi.new("hrope_message[]", list(zip(inputs, sizes, digests, strict=True)))
-        if not lib.hrope_sha256_many(messages, count, getattr(lib, f"HROPE_{hasher}")):
-            pytest.skip(f"this CPU lacks {hasher}")
+        assert lib.hrope_sha256_many(messages, count, getattr(lib, f"HROPE_{hasher}"))
         assert list(map(bytes, digests)) == [hashlib.sha256(bytes(i)).digest() for i in inputs]
 
 
