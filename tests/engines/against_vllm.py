@@ -3,6 +3,7 @@
 This file's name keeps it out of the ordinary run, since vLLM takes minutes to install and start.
 """
 
+import json
 import os
 import subprocess
 
@@ -70,7 +71,10 @@ def test_the_engines_tokenizer_agrees_with_the_models_files(server):
         [prompt] = export.prompts([["t"]], {"t": trap}, tokenizer=engine.tokenizer, system="S")
         _, start, stop = prompt.chunk_spans[0]
         assert engine.tokenizer._text(prompt.token_ids[start:stop]) == trap
-    assert [id for id in prompt.token_ids if id < 17] == [1, 2, 1, 2, 1]
+    added = json.loads((model_folder() / "tokenizer.json").read_bytes())["added_tokens"]
+    special = {token["id"]: token["content"] for token in added}
+    found = [special[id] for id in prompt.token_ids if id in special]
+    assert found == ["<|im_start|>", "<|im_end|>"] * 2 + ["<|im_start|>"]
 
 
 def test_warming_stays_in_budget_and_later_chats_hit(server, block, tmp_path):
