@@ -197,8 +197,7 @@ def test_replicas_routing_disconnects_and_a_death(tmp_path):
         # Unless it streams, llama.cpp looks for a closed connection only after a second in which it
         # has answered nothing else, its metrics included.
         eventually(lambda: not working(), pause=2)
-        decoded = sum(counter(s.url, "llamacpp:n_decode_total") for s in (one, two))
-        assert decoded < endless["max_tokens"]
+        assert sum(counter(s.url, "llamacpp:n_decode_total") for s in (one, two)) < 4000
 
         with pytest.raises(openai.APIError, match="mid-answer"):
             for _ in ask(client, "Go on", cats, stream=True, **endless):
